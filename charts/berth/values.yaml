@@ -73,6 +73,7 @@ webhook:
 
   replicas: 2
   # The kubelet's port, which firewalls between a managed control plane and its nodes already let through.
+  # With failurePolicy Fail, calls fail while a change to it rolls out.
   port: 10250
   metricsPort: 9462
   # For a control plane that cannot reach pod addresses. It needs another port.

@@ -1,13 +1,16 @@
-{{- /* A test keeps these equal to the output of `berth manifests webhooks`. */}}
+{{- /* A test keeps the hooks that have rules equal to the output of `berth manifests webhooks`. */}}
 
 {{- /* Takes the root context, the hook's name and its path, and optionally its own failure policy. */}}
 {{- define "berth.hook" -}}
-{{- $ := first . -}}
+{{- $ := first . }}
+{{- $policy := slice . 3 | first | default (include "berth.failurePolicy" $) }}
+{{- /* A return to warning can widen the hooks at once, so they pass over the replicas that still enforce. */}}
+{{- $port := ternary 8443 443 (and (eq $.Values.webhook.enforcement "warn") (eq $policy "Ignore")) -}}
 - name: {{ index . 1 }}.berth.dev
   clientConfig:
-    service: {namespace: {{ $.Release.Namespace | quote }}, name: berth-webhook, path: {{ index . 2 }}}
+    service: {namespace: {{ $.Release.Namespace | quote }}, name: berth-webhook, port: {{ $port }}, path: {{ index . 2 }}}
   admissionReviewVersions: [v1]
-  failurePolicy: {{ slice . 3 | first | default (include "berth.failurePolicy" $) }}
+  failurePolicy: {{ $policy }}
   sideEffects: None
   {{- /* A trial must not hold every pod up for long where the API server cannot reach the webhook. */}}
   timeoutSeconds: {{ ternary 2 10 (eq $.Values.webhook.enforcement "warn") }}
@@ -104,9 +107,10 @@ webhooks:
           'scheduler.kubernetes.io/tolerations-whitelist'].exists(key,
           oldObject == null ? object.metadata.?annotations[?key].hasValue()
           : object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
-  {{- if .Values.webhook.bindings }}
+  {{- /* With no rule it is never called, but already has its caBundle when an upgrade turns it on. */}}
   {{- include "berth.hook" (list . "validate-bindings" "/validate") | nindent 2 }}
     namespaceSelector: {{ $covered }}
+  {{- if .Values.webhook.bindings }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [bindings, pods/binding]}
   {{- end }}

@@ -14,7 +14,9 @@ metadata: {{- include "berth.metadata" $it | nindent 2 }}
 spec:
   selector: {{- include "berth.selector" $it | nindent 4 }}
   ports:
-    - {name: https, port: 443, targetPort: https}
+    # Every replica, and then only those that warn.
+    - {name: https, port: 443, targetPort: {{ $webhook.port }}}
+    - {name: https-warn, port: 8443, targetPort: https-warn}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -77,7 +79,7 @@ spec:
             - --tls-lifetime={{ $webhook.tls.lifetime }}
             {{- end }}
           ports:
-            - {name: https, containerPort: {{ $webhook.port }}}
+            - {name: {{ ternary "https-warn" "https" (eq $webhook.enforcement "warn") }}, containerPort: {{ $webhook.port }}}
             - {name: metrics, containerPort: {{ $webhook.metricsPort }}}
           volumeMounts:
             - {name: configuration, mountPath: /etc/berth, readOnly: true}

@@ -36,7 +36,43 @@ async fn the_defaults_evict_nothing_and_hold_no_pod_up_for_long() {
     assert_eq!(find(&objects, "PriorityClass", class)["preemptionPolicy"], "Never");
     let hooks = objects.iter().flat_map(|object| items(&object["webhooks"]));
     let found: Value = hooks.map(|hook| json!([hook["failurePolicy"], hook["timeoutSeconds"]])).collect();
-    assert_eq!(found, json!(vec![("Ignore", 2); 4]));
+    assert_eq!(found, json!(vec![("Ignore", 2); 5]));
+}
+
+#[tokio::test]
+async fn hooks_that_only_warn_never_reach_a_replica_that_enforces() {
+    let warning = render(&json!({})).await;
+    let strict = render(&json!({"webhook": {"failurePolicy": "Fail"}})).await;
+    let enforcing = render(&json!({"webhook": {"enforcement": "enforce"}})).await;
+    let reach = |hooks: &[Value], replicas: &[Value]| {
+        let called = &find(hooks, "MutatingWebhookConfiguration", "berth")["webhooks"][0]["clientConfig"]["service"];
+        let mut ports = items(&find(hooks, "Service", "berth-webhook")["spec"]["ports"]);
+        let target = &ports.find(|port| port["port"] == called["port"]).unwrap()["targetPort"];
+        items(&pod_spec(replicas, "webhook")["containers"][0]["ports"])
+            .any(|port| port["name"] == *target || port["containerPort"] == *target)
+    };
+    assert!(reach(&warning, &warning) && !reach(&warning, &enforcing));
+    // Hooks that fail closed need an answer throughout a rollout.
+    for hooks in [&strict, &enforcing] {
+        assert!(reach(hooks, &warning) && reach(hooks, &enforcing));
+    }
+}
+
+#[tokio::test]
+async fn turning_bindings_on_and_off_keeps_the_hooks_ca_bundle() {
+    let cluster = Cluster::start().await;
+    let (api, bundle) = (cluster.api(), Ca::new().bundle());
+    let values = |bindings| json!({"webhook": {"namespaces": ["shop"], "bindings": bindings}});
+    install(&cluster, &values(false)).await;
+    let trust = json!([{"op": "add", "path": "/webhooks/3/clientConfig/caBundle", "value": bundle}]);
+    api.patch(VALIDATING_WEBHOOKS, "berth", trust).await;
+    for bindings in [true, false] {
+        install(&cluster, &values(bindings)).await;
+        let hook = api.get(VALIDATING_WEBHOOKS, "berth").await["webhooks"][3].take();
+        assert_eq!(hook["name"], "validate-bindings.berth.dev");
+        assert_eq!(hook["clientConfig"]["caBundle"], bundle);
+        assert_eq!(hook["rules"].is_array(), bindings);
+    }
 }
 
 #[tokio::test]
@@ -101,7 +137,7 @@ async fn covered_namespaces_narrow_every_hook_and_never_undo_an_exemption() {
     let terms = [named("NotIn", [HOME, "kube-system"]), named("In", ["kube-system", "123"]), tier];
     let found: Vec<_> =
         objects.iter().flat_map(|it| items(&it["webhooks"])).map(|it| &it["namespaceSelector"]).collect();
-    assert_eq!(found, [&selector.merge(json!({"matchExpressions": terms})); 4]);
+    assert_eq!(found, [&selector.merge(json!({"matchExpressions": terms})); 5]);
 }
 
 #[tokio::test]

@@ -29,6 +29,8 @@ pub(super) async fn run(berth: &Path) -> anyhow::Result<()> {
 
     story.install().await?;
     report("installed: Berth started the network's DaemonSet, and then the webhook came up");
+    let created = story.step_back().await?;
+    report(&format!("went back to warning everywhere while {created} pods were created; none was touched"));
     story.confine().await?;
     report("a pod is confined, and a DaemonSet's container runs only where its namespace may");
     let created = story.upgrade_and_renew().await?;
@@ -115,13 +117,35 @@ impl Story {
         }
         let network = json!({"hostNetwork": true, "tolerations": [{"operator": "Exists"}]});
         self.api().create(idle(daemon_set("kube-system", "network")).pod_spec(network)).await;
-        self.helm(&["install", "--create-namespace"], json!({})).run().await.success();
+        let narrow = json!({"webhook": {"namespaces": ["shop"]}});
+        self.helm(&["install", "--create-namespace"], narrow).run().await.success();
         self.ready("kube-system", "app=network", 1).await;
         ensure!(!self.api().get(NODE, node::NAME).await.is_ready(), "the node had a network all along");
         self.node.start_network().await?;
         self.berth_pods().await;
         self.confining().await;
         Ok(())
+    }
+
+    /// From enforcing in one namespace to warning in all, which must not enforce in the others. Then it enforces in all.
+    async fn step_back(&self) -> anyhow::Result<usize> {
+        let traffic = Traffic::start(self.api(), "vault", Value::Null);
+        self.helm(&["upgrade"], json!({"webhook": {"enforcement": "warn"}})).run().await.success();
+        self.rolled_out().await;
+        self.berth_pods().await;
+        let created = traffic.finish().await?;
+        eventually("the webhook warns", async || {
+            let command = ["run", "trial", "--namespace=vault", "--image", IDLE_IMAGE, "--dry-run=server"];
+            let output = self.node.cluster.kubectl(command).run().await;
+            if output.stderr.contains("would add") { Ok(()) } else { Err(output) }
+        })
+        .await;
+
+        self.helm(&["upgrade"], json!({})).run().await.success();
+        self.rolled_out().await;
+        self.berth_pods().await;
+        self.confining().await;
+        Ok(created)
     }
 
     async fn confine(&self) -> anyhow::Result<()> {
@@ -154,7 +178,7 @@ impl Story {
     /// By the second renewal, the certificate that the story began with is no longer trusted.
     async fn upgrade_and_renew(&self) -> anyhow::Result<usize> {
         let mut bundles = BTreeSet::from([self.ca_bundle().await.to_string()]);
-        let traffic = Traffic::start(self.api(), "shop");
+        let traffic = Traffic::start(self.api(), "shop", json!({"pool": "shop"}));
         let before = self.berth_pods().await;
 
         let brief = json!({"podLabels": {"upgraded": "once"}, "webhook": {"tls": {"lifetime": "30s"}}});

@@ -1,8 +1,8 @@
-//! A steady stream of new pods, each of which the webhook must confine.
+//! A steady stream of new pods, each of which must be admitted with the same node selector.
 
 use std::time::Duration;
 
-use berth_testbed::{Api, Object, POD, json, pod};
+use berth_testbed::{Api, Object, POD, Value, json, pod};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -12,8 +12,7 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    /// The namespace must select `pool=shop`.
-    pub(super) fn start(api: &Api, namespace: &'static str) -> Self {
+    pub(super) fn start(api: &Api, namespace: &'static str, selector: Value) -> Self {
         let (api, (stop, mut stopped)) = (api.clone(), oneshot::channel());
         let task = tokio::spawn(async move {
             let (mut count, mut failures) = (0, Vec::new());
@@ -22,8 +21,8 @@ impl Traffic {
                 // The gate keeps these pods from crowding the node.
                 let gated = json!({"schedulingGates": [{"name": "berth.dev/e2e"}]});
                 match api.create(pod(namespace, &format!("traffic-{count}")).pod_spec(gated)).result().await {
-                    Ok(pod) if pod["spec"]["nodeSelector"]["pool"] == "shop" => _ = api.delete(POD, &pod.key()).await,
-                    Ok(pod) => failures.push(format!("{} was not confined", pod.name())),
+                    Ok(pod) if pod["spec"]["nodeSelector"] == selector => _ = api.delete(POD, &pod.key()).await,
+                    Ok(pod) => failures.push(format!("{} selects {}", pod.name(), pod["spec"]["nodeSelector"])),
                     Err(error) => failures.push(error.to_string()),
                 }
             }
