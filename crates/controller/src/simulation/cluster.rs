@@ -1,31 +1,24 @@
-//! The true state of the simulated cluster, with its API server, scheduler and kubelets.
+//! The true state of the simulated cluster, with its scheduler and kubelets.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
 use berth_cluster::{Event, Version};
-use berth_placement::{Effect, Fit, HOSTNAME_LABEL, Labels, Node, NodeAffinity, Placement, Taint};
+use berth_placement::{Effect, Fit, HOSTNAME_LABEL, Node, Placement, Taint};
 use fastrand::Rng;
 use jiff::Timestamp;
 
 use super::oracle::ensure;
 use super::policy::{Hook, Outage, POOLS, Policy};
 use super::templates::{IMAGES, Templates, Variant};
+use super::watches::{Watch, Watches};
 use crate::reconciler::{Change, Scope};
 use crate::records::{
-    Amount, Controller, DaemonSet, GENERATION_ANNOTATION, GENERATION_LABEL, HASH_LABEL, NodeName, NodeRecord, Phase,
-    Pod, Revision, Strategy, Uid,
+    Amount, DaemonSet, GENERATION_ANNOTATION, NodeName, NodeRecord, Phase, Pod, Revision, Strategy, Uid,
 };
-use crate::task::{Action, Failure, FailureKind, Order, Outcome, PodEdit, Reply, RevisionEdit, Task};
+use crate::task::Reply;
 use crate::time::{Now, Tick, seconds};
-
-pub(super) const WATCHES: usize = 5;
-const NODES: usize = 0;
-const SETS: usize = 1;
-const PODS: usize = 2;
-const REVISIONS: usize = 3;
-const POLICIES: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct TruePod {
@@ -57,12 +50,7 @@ pub(super) struct Cluster<'a> {
     stormy: bool,
     /// A probe has failed, or a hostname has just ceased to be unique, so a pod's pin may not hold.
     pub(super) pin_in_doubt: bool,
-    /// What each watch has yet to deliver.
-    pub(super) watches: [VecDeque<Change>; WATCHES],
-}
-
-fn fail(kind: FailureKind, message: &str) -> Failure {
-    Failure { kind, message: message.into() }
+    pub(super) watches: Watches,
 }
 
 impl<'a> Cluster<'a> {
@@ -93,7 +81,7 @@ impl<'a> Cluster<'a> {
             shared_hostnames: rng.bool(),
             stormy: true,
             pin_in_doubt: false,
-            watches: Default::default(),
+            watches: Watches::default(),
         };
         cluster.set_template(variant);
         for index in 0..rng.u8(1..10) {
@@ -131,7 +119,7 @@ impl<'a> Cluster<'a> {
         (self.stormy, self.outage) = (false, None);
     }
 
-    fn next_version(&mut self) -> Version {
+    pub(super) fn next_version(&mut self) -> Version {
         self.version += 1;
         Version(self.version)
     }
@@ -141,7 +129,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub(super) fn announce_policy(&mut self) {
-        self.watches[POLICIES].push_back(Change::Policy(Scope::Cluster));
+        self.watches[Watch::Policies].push_back(Change::Policy(Scope::Cluster));
     }
 
     pub(super) fn put_node(&mut self, name: &str, rng: &mut Rng) {
@@ -156,14 +144,14 @@ impl<'a> Cluster<'a> {
             taints: effect.map(|effect| Taint::new("fence", "", effect)).into_iter().collect(),
         };
         let record = NodeRecord { version: self.next_version(), node };
-        self.watches[NODES].push_back(Change::Node(Event::Applied(record.clone())));
+        self.watches[Watch::Nodes].push_back(Change::Node(Event::Applied(record.clone())));
         self.nodes.insert(name.into(), record);
     }
 
     pub(super) fn remove_node(&mut self, name: &str) {
         if let Some(NodeRecord { node, .. }) = self.nodes.remove(name) {
             let record = NodeRecord { version: self.next_version(), node };
-            self.watches[NODES].push_back(Change::Node(Event::Deleted(record)));
+            self.watches[Watch::Nodes].push_back(Change::Node(Event::Deleted(record)));
         }
     }
 
@@ -174,9 +162,9 @@ impl<'a> Cluster<'a> {
         self.put_set();
     }
 
-    fn put_set(&mut self) -> Reply {
+    pub(super) fn put_set(&mut self) -> Reply {
         self.set.version = self.next_version();
-        self.watches[SETS].push_back(Change::DaemonSet(Event::Applied(self.set.clone())));
+        self.watches[Watch::Sets].push_back(Change::DaemonSet(Event::Applied(self.set.clone())));
         Reply::DaemonSet(self.set.clone())
     }
 
@@ -189,7 +177,7 @@ impl<'a> Cluster<'a> {
             let sharing = self.pods.values_mut().filter(|pod| pod.record.node.as_deref() == Some(node));
             sharing.for_each(|pod| pod.had_twin = true);
         }
-        self.watches[PODS].push_back(Change::Pod(Event::Applied(record.clone())));
+        self.watches[Watch::Pods].push_back(Change::Pod(Event::Applied(record.clone())));
         Reply::Pod(record)
     }
 
@@ -205,28 +193,21 @@ impl<'a> Cluster<'a> {
     fn remove_pod(&mut self, record: Pod) {
         self.pods.remove(&record.key.uid);
         let record = Pod { version: self.next_version(), ..record };
-        self.watches[PODS].push_back(Change::Pod(Event::Deleted(record)));
-    }
-
-    fn put_revision(&mut self, revision: Revision) -> Reply {
-        let revision = Revision { version: self.next_version(), ..revision };
-        self.watches[REVISIONS].push_back(Change::Revision(Event::Applied(revision.clone())));
-        self.revisions.insert(revision.key.uid.clone(), revision.clone());
-        Reply::Revision(revision)
+        self.watches[Watch::Pods].push_back(Change::Pod(Event::Deleted(record)));
     }
 
     /// Replaces what a watch has yet to deliver with a list of the present state.
-    pub(super) fn relist(&mut self, watch: usize) {
+    pub(super) fn relist(&mut self, watch: Watch) {
         fn list<T>(items: impl Iterator<Item = T>, version: u64, wrap: fn(Event<T>) -> Change) -> VecDeque<Change> {
             let items = items.map(Event::Applied);
             [Event::Listing].into_iter().chain(items).chain([Event::Listed(Version(version))]).map(wrap).collect()
         }
         self.watches[watch] = match watch {
-            NODES => list(self.nodes.values().cloned(), self.version, Change::Node),
-            SETS => list([self.set.clone()].into_iter(), self.version, Change::DaemonSet),
-            PODS => list(self.pods.values().map(|pod| pod.record.clone()), self.version, Change::Pod),
-            REVISIONS => list(self.revisions.values().cloned(), self.version, Change::Revision),
-            _ => VecDeque::new(),
+            Watch::Nodes => list(self.nodes.values().cloned(), self.version, Change::Node),
+            Watch::Sets => list([self.set.clone()].into_iter(), self.version, Change::DaemonSet),
+            Watch::Pods => list(self.pods.values().map(|pod| pod.record.clone()), self.version, Change::Pod),
+            Watch::Revisions => list(self.revisions.values().cloned(), self.version, Change::Revision),
+            Watch::Policies => VecDeque::new(),
         };
     }
 
@@ -267,134 +248,6 @@ impl<'a> Cluster<'a> {
         }
         self.put_pod(pod);
         Ok(true)
-    }
-
-    pub(super) fn apply(&mut self, Task { set, action }: &Task) -> Outcome {
-        let gone = || fail(FailureKind::NotFound, "not found");
-        match action {
-            Action::Probe(order) | Action::CreatePod(order) => self.create_pod(set, order),
-            Action::EditPod(seen, edit) => {
-                let mut pod = self.find_pod(seen, matches!(edit, PodEdit::Pin | PodEdit::Lift))?;
-                match edit {
-                    PodEdit::Adopt => pod.record.controller = Controller::DaemonSet(set.key.uid.clone()),
-                    PodEdit::Release => pod.record.controller = Controller::Nobody,
-                    PodEdit::Relabel(hash) => {
-                        _ = Arc::make_mut(&mut pod.record.labels).insert(HASH_LABEL.into(), hash.clone());
-                    }
-                    PodEdit::Pin => pod.spec.affinity = Some(seen.narrowed_affinity()),
-                    PodEdit::Lift => pod.record.gate = None,
-                }
-                Ok(self.put_pod(pod))
-            }
-            Action::DeletePod(seen, cause) => {
-                let pod = self.find_pod(seen, cause.is_perishable())?;
-                self.delete_pod(pod);
-                Ok(Reply::Done)
-            }
-            Action::CreateRevision { hash, number } => self.create_revision(set, hash, *number),
-            Action::EditRevision(seen, edit) => {
-                let mut revision = self.revisions.get(&seen.key.uid).ok_or_else(gone)?.clone();
-                match edit {
-                    RevisionEdit::Renumber(number) => revision.number = *number,
-                    RevisionEdit::Save(answer) => revision.answer = Some(answer.clone()),
-                    other => panic!("nothing in the simulation calls for {other:?}"),
-                }
-                Ok(self.put_revision(revision))
-            }
-            Action::DeleteRevision(seen) => {
-                let revision =
-                    Revision { version: self.next_version(), ..self.revisions.remove(&seen.key.uid).ok_or_else(gone)? };
-                self.watches[REVISIONS].push_back(Change::Revision(Event::Deleted(revision)));
-                Ok(Reply::Done)
-            }
-            Action::CountCollision => panic!("no two simulated templates collide"),
-            Action::Confirm => Ok(Reply::DaemonSet(self.set.clone())),
-            Action::WriteStatus(update) => {
-                self.set.status.counts = update.counts;
-                for (kind, condition) in &update.conditions {
-                    self.set.status.conditions.retain(|own| own.kind != *kind);
-                    self.set.status.conditions.extend(condition.clone());
-                }
-                Ok(self.put_set())
-            }
-            Action::Record(_) => Ok(Reply::Done),
-        }
-    }
-
-    fn find_pod(&self, seen: &Pod, must_be_unchanged: bool) -> Result<TruePod, Failure> {
-        let pod = self.pods.get(&seen.key.uid).ok_or_else(|| fail(FailureKind::NotFound, "not found"))?;
-        let changed = must_be_unchanged && pod.record.version != seen.version;
-        if changed { Err(fail(FailureKind::Conflict, "it has changed")) } else { Ok(pod.clone()) }
-    }
-
-    fn labels(set: &DaemonSet, hash: &str) -> Labels {
-        set.template.pods.labels().into_iter().chain([(HASH_LABEL.into(), hash.into())]).collect()
-    }
-
-    fn create_pod(&mut self, set: &DaemonSet, order: &Order) -> Outcome {
-        let mut spec = set.template.pods.placement().clone();
-        spec.affinity = order.node.as_deref().map(NodeAffinity::pin);
-        spec.node_selector.extend(order.hostname.clone().map(|hostname| (HOSTNAME_LABEL.into(), hostname)));
-        let admitted = self.policy().admit(self.hook, self.outage.as_ref(), order, &mut spec);
-        admitted.map_err(|refusal| fail(FailureKind::Refused, refusal))?;
-        if self.pods.values().any(|pod| *pod.record.name == order.name) {
-            return Err(fail(FailureKind::Conflict, "the name is taken"));
-        }
-        let mut labels = Self::labels(set, &order.hash);
-        labels.insert(GENERATION_LABEL.into(), set.generation.to_string());
-        let record = Pod {
-            key: set.key.sibling(self.new_uid()),
-            name: order.name.as_str().into(),
-            version: Version::default(),
-            controller: Controller::DaemonSet(set.key.uid.clone()),
-            labels: Arc::new(labels),
-            created: self.clock().wall,
-            terminating: false,
-            phase: Phase::Active,
-            ready: None,
-            gate: order.gate,
-            node: None,
-            bound: false,
-            pinned: false,
-            placement: Arc::default(),
-        };
-        if order.dry_run {
-            return Ok(Reply::Pod(record.placed(spec, order.node.as_deref())));
-        }
-        let (made_for, variant) = (order.node.clone(), self.templates.variant_of(set));
-        Ok(self.put_pod(TruePod { record, spec, made_for, variant, had_twin: false, faltered: false }))
-    }
-
-    fn create_revision(&mut self, set: &DaemonSet, hash: &str, number: i64) -> Outcome {
-        let name = set.revision_name(hash);
-        if self.revisions.values().any(|revision| revision.name == name) {
-            return Err(fail(FailureKind::Conflict, "the name is taken"));
-        }
-        let revision = Revision {
-            key: set.key.sibling(self.new_uid()),
-            name,
-            version: Version::default(),
-            controller: Controller::DaemonSet(set.key.uid.clone()),
-            labels: Self::labels(set, hash),
-            terminating: false,
-            number,
-            fingerprint: set.template.fingerprint,
-            tolerations: set.template.pods.placement().tolerations.clone(),
-            answer: None,
-        };
-        Ok(self.put_revision(revision))
-    }
-}
-
-pub(super) fn describe(action: &Action) -> String {
-    match action {
-        Action::Probe(order) | Action::CreatePod(order) => {
-            format!("{} {} for {:?}, {:?}", action.name(), order.name, order.node, order.gate)
-        }
-        Action::EditPod(pod, edit) => format!("{edit:?} {}", pod.name),
-        Action::DeletePod(pod, cause) => format!("delete {} on {:?} as {cause:?}", pod.name, pod.node),
-        Action::WriteStatus(update) => format!("write {update:?}"),
-        _ => action.name().into(),
     }
 }
 

@@ -10,8 +10,10 @@
 mod cluster;
 mod oracle;
 mod policy;
+mod server;
 mod templates;
 mod upheaval;
+mod watches;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -21,8 +23,10 @@ use fastrand::Rng;
 
 use self::cluster::Cluster;
 use self::oracle::{Oracle, Verdict};
+use self::server::describe;
 use self::templates::Templates;
 use self::upheaval::Upheaval;
+use self::watches::Watch;
 use crate::reconciler::{Change, Reconciler, Scope};
 use crate::task::{Action, Failure, FailureKind, Outcome, Task};
 use crate::time::{Tick, seconds};
@@ -75,7 +79,7 @@ struct Run<'a> {
     requests: VecDeque<Request>,
     replies: VecDeque<(Task, Outcome)>,
     /// The watch that is falling behind.
-    stalled: Option<usize>,
+    stalled: Option<Watch>,
     story: Option<Vec<String>>,
 }
 
@@ -131,7 +135,7 @@ impl<'a> Run<'a> {
             25..40 => self.serve()?,
             40..55 => self.answer(),
             55..72 => {
-                let watch = self.rng.usize(..cluster::WATCHES);
+                let watch = Watch::random(&mut self.rng);
                 for _ in 0..if self.stalled == Some(watch) { 0 } else { self.rng.u8(1..8) } {
                     self.deliver(watch);
                 }
@@ -158,7 +162,7 @@ impl<'a> Run<'a> {
                 self.answer();
             }
             while self.cluster.advance_a_pod(&mut self.rng)? {}
-            for watch in 0..cluster::WATCHES {
+            for watch in Watch::ALL {
                 while self.deliver(watch) {}
             }
             if self.decide()? {
@@ -175,7 +179,7 @@ impl<'a> Run<'a> {
 
     fn decide(&mut self) -> Result<bool, String> {
         let Some(task) = self.reconciler.next(self.cluster.clock()) else { return Ok(false) };
-        self.tell(|_| format!("decides to {}", cluster::describe(&task.action)));
+        self.tell(|_| format!("decides to {}", describe(&task.action)));
         let justified = self.oracle.judge(&task, &self.cluster)?;
         self.requests.push_back(Request { task, justified, abandoned: false });
         Ok(true)
@@ -211,9 +215,9 @@ impl<'a> Run<'a> {
     fn apply(&mut self, request: &Request) -> Result<Outcome, String> {
         let running = self.cluster.running();
         let outcome = self.cluster.apply(&request.task);
-        self.tell(|_| format!("server: {}: {:?}", cluster::describe(&request.task.action), outcome.as_ref().err()));
+        self.tell(|_| format!("server: {}: {:?}", describe(&request.task.action), outcome.as_ref().err()));
         let unjust = !request.justified && self.cluster.running() < running;
-        oracle::ensure(!unjust, || format!("without cause: {}", cluster::describe(&request.task.action)))?;
+        oracle::ensure(!unjust, || format!("without cause: {}", describe(&request.task.action)))?;
         self.oracle.check_surge(&self.cluster)?;
         Ok(outcome)
     }
@@ -221,18 +225,18 @@ impl<'a> Run<'a> {
     fn answer(&mut self) {
         let index = self.rng.usize(..self.replies.len().max(1));
         if let Some((task, outcome)) = self.replies.remove(index) {
-            self.tell(|_| format!("hears of {}: {:?}", cluster::describe(&task.action), outcome.as_ref().err()));
+            self.tell(|_| format!("hears of {}: {:?}", describe(&task.action), outcome.as_ref().err()));
             self.reconciler.settle(&task, outcome, self.cluster.clock());
         }
     }
 
-    fn deliver(&mut self, watch: usize) -> bool {
+    fn deliver(&mut self, watch: Watch) -> bool {
         let Some(change) = self.cluster.watches[watch].pop_front() else { return false };
         self.tell(|_| match &change {
             Change::Node(Event::Applied(record)) => format!("sees {:?}", record.node),
             Change::Pod(event) => format!("sees {:?}", event.clone().map(|pod| (pod.name, pod.version, pod.ready))),
             Change::Policy(Scope::Cluster) => "sees a policy change".into(),
-            _ => format!("sees an event on watch {watch}"),
+            _ => format!("sees an event on watch {watch:?}"),
         });
         self.oracle.note(&change);
         self.reconciler.observe(change, self.cluster.clock());
@@ -240,8 +244,8 @@ impl<'a> Run<'a> {
     }
 
     fn disrupt(&mut self) -> Verdict {
-        let (fault, watch) = (self.rng.choice(&self.faults).copied(), self.rng.usize(..cluster::WATCHES));
-        self.tell(|_| format!("{fault:?} (watch {watch})"));
+        let (fault, watch) = (self.rng.choice(&self.faults).copied(), Watch::random(&mut self.rng));
+        self.tell(|_| format!("{fault:?} (watch {watch:?})"));
         self.stalled = None;
         match fault {
             Some(Fault::StaleWatch) => self.stalled = Some(watch),
@@ -264,7 +268,9 @@ impl<'a> Run<'a> {
         self.replies.clear();
         self.reconciler = Reconciler::new(self.settings, self.rng.u64(..));
         self.oracle.restart(&self.cluster);
-        (0..cluster::WATCHES).for_each(|watch| self.cluster.relist(watch));
+        for watch in Watch::ALL {
+            self.cluster.relist(watch);
+        }
     }
 
     fn tell(&mut self, line: impl FnOnce(&Self) -> String) {

@@ -9,8 +9,9 @@ use berth_cluster::Event;
 use berth_placement::{Effect, Fit, Node};
 use jiff::Timestamp;
 
-use super::cluster::{Cluster, TruePod, describe};
+use super::cluster::{Cluster, TruePod};
 use super::policy::{Hook, POOLS, Policy};
+use super::server::describe;
 use super::templates::Variant;
 use super::upheaval::Upheaval;
 use crate::reconciler::Change;
