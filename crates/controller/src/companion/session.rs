@@ -24,8 +24,19 @@ use crate::time::Tick;
 
 const MOST_VISITS: usize = 8;
 
-/// A namespace, a name and a UID.
-type Id = (String, String, String);
+/// One DaemonSet. A namesake that replaces it has another UID, and starts afresh.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Id {
+    namespace: String,
+    name: String,
+    uid: String,
+}
+
+impl Id {
+    fn of(meta: &Meta) -> Self {
+        Self { namespace: meta.namespace.clone(), name: meta.name.clone(), uid: meta.uid.clone() }
+    }
+}
 
 #[derive(Default)]
 struct Entry {
@@ -104,14 +115,14 @@ async fn follow_daemon_sets(controller: &Controller, visitor: &Visitor<'_>) {
     loop {
         let (now, mut wake) = (visitor.now(), Tick::NEVER);
         for (id, entry) in &mut sets {
-            if !enrolled.contains_key(&id.0) {
+            if !enrolled.contains_key(&id.namespace) {
                 entry.published = None;
             } else if entry.schedule.due() > now {
                 wake = wake.min(entry.schedule.due());
             } else if let Some(mut memory) = entry.memory.take_if(|_| visits.len() < MOST_VISITS) {
                 entry.schedule.start(now);
                 let id = id.clone();
-                visits.push(async move { (visitor.visit(&id.0, &id.1, &mut memory).await, id, memory) });
+                visits.push(async move { (visitor.visit(&id.namespace, &id.name, &mut memory).await, id, memory) });
             }
         }
         let wake = visitor.epoch.checked_add(wake.0);
@@ -120,10 +131,10 @@ async fn follow_daemon_sets(controller: &Controller, visitor: &Visitor<'_>) {
                 entry.end_visit(state, memory, settings.probe_interval, visitor.now());
                 // The old series goes first, as it may be the same one.
                 entry.published = None;
-                entry.published = Some(visitor.metrics.publish(&id.0, &id.1, state.label()));
+                entry.published = Some(visitor.metrics.publish(&id.namespace, &id.name, state.label()));
             },
             Some(scope) = policies.next() => for (id, entry) in &mut sets {
-                if !matches!(&scope, Scope::Namespace(name) if *name != id.0) {
+                if !matches!(&scope, Scope::Namespace(name) if *name != id.namespace) {
                     entry.schedule.policy_changed(visitor.now());
                 }
             },
@@ -132,8 +143,7 @@ async fn follow_daemon_sets(controller: &Controller, visitor: &Visitor<'_>) {
                 enrolled.extend(applied);
             }
             Some(event) = set_events.next() => {
-                let id = |Meta { namespace, name, uid, .. }: &Meta| (namespace.clone(), name.clone(), uid.clone());
-                if let Some((id, meta)) = set_mirror.follow(&mut sets, event.map(|set| set.metadata), id) {
+                if let Some((id, meta)) = set_mirror.follow(&mut sets, event.map(|set| set.metadata), Id::of) {
                     note(&mut sets, id, &meta);
                 }
             }
