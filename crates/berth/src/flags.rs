@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use berth_cluster::Access;
 use berth_config::admission::{UnknownPlugin, plugin_name};
+use berth_placement::admission::is_namespace;
 use jiff::SignedDuration;
 
 /// Which cluster to use, as kubectl takes it.
@@ -34,6 +35,13 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a duration such as 500ms, 30s, 5m or 1h30m, of at most a year".to_owned())
 }
 
+/// Parses the name of a namespace.
+pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
+    is_namespace(text)
+        .then(|| text.to_owned())
+        .ok_or("a namespace's name is up to 63 lower-case letters, digits and '-'")
+}
+
 /// Parses an entry of a list of admission plugins. An empty list reaches here as one empty entry.
 pub(crate) fn plugin(text: &str) -> Result<&'static str, UnknownPlugin> {
     if text.is_empty() { Ok("") } else { plugin_name(text.trim()) }
@@ -48,6 +56,16 @@ pub(crate) fn own_namespace() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_namespace_is_named_by_a_dns_label() {
+        for text in ["kube-system", &"a".repeat(63)] {
+            assert_eq!(namespace(text).as_deref(), Ok(text));
+        }
+        for text in ["", "Shop", "a.b", "-a", &"a".repeat(64)] {
+            assert!(namespace(text).unwrap_err().contains("up to 63"), "{text}");
+        }
+    }
 
     #[test]
     fn durations_read_as_kubernetes_flags_do() {

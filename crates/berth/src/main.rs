@@ -84,3 +84,8 @@ fn arguments() -> impl Iterator<Item = OsString> {
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
+
+/// For the report of a check, whose exit code stands even if the reader has left.
+fn allow_closed_pipe(printed: std::io::Result<()>) -> std::io::Result<()> {
+    printed.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}

@@ -75,7 +75,7 @@ pub enum Cause {
         /// The bytes allowed for this kind of input.
         limit: u64,
     },
-    /// Past [`MAX_DEPTH`].
+    /// Past the limit on nesting.
     #[error("the nesting is deeper than the limit of {MAX_DEPTH} levels")]
     TooDeep,
     /// An alias bomb.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use berth_placement::admission::{Added, Source};
-use berth_placement::{Adjustment, Fit, Labels, NodeAffinity, Placement, Term, Toleration};
+use berth_placement::{Adjustment, Fit, Labels, NodeAffinity, Placement, Toleration};
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
@@ -123,9 +123,7 @@ impl From<Added> for Item {
     fn from(added: Added) -> Self {
         match added {
             Added::Selector { key, value } => Self::NodeSelector([(key, value)].into()),
-            Added::Affinity(match_expressions) => {
-                Self::NodeAffinity(NodeAffinity { terms: vec![Term { match_expressions, ..Term::default() }] })
-            }
+            Added::Affinity(requirements) => Self::NodeAffinity(NodeAffinity::requiring(requirements)),
             Added::Toleration(toleration) => Self::Toleration(toleration),
         }
     }

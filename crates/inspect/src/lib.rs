@@ -31,7 +31,7 @@ pub use plan::{Change, Plan, WorkloadPlan, plan};
 pub use read::{Files, Reader};
 
 /// The `apiVersion` of every report.
-const API_VERSION: &str = "berth.dev/v1alpha1";
+pub const API_VERSION: &str = "berth.dev/v1alpha1";
 
 /// What a command works from.
 pub struct Inputs<'a> {
@@ -60,6 +60,11 @@ impl Inputs<'_> {
     /// The only namespace to report on.
     fn only_namespace(&self) -> Option<&str> {
         if let Namespaces::One(name) = self.namespaces { Some(name) } else { None }
+    }
+
+    /// Whether `-n` leaves `namespace` in the report.
+    fn is_chosen(&self, namespace: &str) -> bool {
+        self.only_namespace().is_none_or(|only| only == namespace)
     }
 
     /// The namespace of an object that names none.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use berth_cluster::Resource;
 use berth_placement::admission::{
-    Added, ClusterConfig, MAX_LIST_LENGTH, Namespace, Pod, Problem, Rules, Settings, Source, TolerationError, Verdict,
-    validate_toleration,
+    Added, ClusterConfig, MAX_LIST_LENGTH, Namespace, Pod, Problem, Rules, SELECTOR_ANNOTATION, Settings, Source,
+    TolerationError, Verdict, validate_toleration,
 };
 use berth_placement::builtin::{self, Needs};
 use berth_placement::policy::Policy;
@@ -74,9 +74,7 @@ impl Scope<'_> {
         is_idle.then(|| {
             let (source, pairs) = (Source::ClusterSelectorWhitelist, format_labels(entry));
             Note::new(Code::WhitelistOnlyLimits, format!("{source} ({pairs}) only limits selectors, and adds none"))
-                .fix(format!(
-                    "to confine its pods, annotate it with scheduler.alpha.kubernetes.io/node-selector={pairs}"
-                ))
+                .fix(format!("to confine its pods, annotate it with {SELECTOR_ANNOTATION}={pairs}"))
         })
     }
 }
@@ -101,7 +99,7 @@ impl<'a> Model<'a> {
                 None => name == "kube-system",
             };
         let settings = match (in_tree, exempt) {
-            (true, _) => in_tree_settings(settings),
+            (true, _) => settings.in_tree(),
             (false, true) => Settings { node_selector: false, toleration_restriction: false, ..settings.clone() },
             (false, false) => settings.clone(),
         };
@@ -214,7 +212,7 @@ impl<'a> Model<'a> {
     /// Most clusters with these annotations run the in-tree plugins, so say where that matters.
     fn in_tree_difference(&self, scope: &Scope, workload: &Workload) -> Option<Note> {
         const FIX: &str = "pass --in-tree if the API server runs the plugins itself";
-        let settings = in_tree_settings(&self.assumptions.settings);
+        let settings = self.assumptions.settings.in_tree();
         let in_tree = Scope { settings, policies: Vec::new(), ..scope.clone() };
         let rules = in_tree.rules();
         let has_whitelist = !matches!(rules.toleration_whitelist(), Ok(None));
@@ -233,10 +231,6 @@ impl<'a> Model<'a> {
             None
         }
     }
-}
-
-fn in_tree_settings(settings: &Settings) -> Settings {
-    Settings { strict: true, extra_annotations: Vec::new(), ..settings.clone() }
 }
 
 /// Newer clusters know the operators `Lt` and `Gt`, so those pass.

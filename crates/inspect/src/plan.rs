@@ -127,7 +127,7 @@ pub async fn plan(inputs: &Inputs<'_>) -> Result<Plan, Error> {
     let planner = Planner::new(inputs, &inventory, &index);
     let (chosen, left_out): (Vec<_>, Vec<_>) =
         (inventory.workloads().into_iter().filter(|workload| !workload.is_canary()))
-            .partition(|workload| inputs.only_namespace().is_none_or(|only| only == workload.meta.namespace));
+            .partition(|workload| inputs.is_chosen(&workload.meta.namespace));
 
     let planner = &planner;
     let answers = stream::iter(chosen.into_iter().enumerate()).map(|(done, workload)| async move {
@@ -159,8 +159,7 @@ pub async fn plan(inputs: &Inputs<'_>) -> Result<Plan, Error> {
 fn changed_namespaces(inputs: &Inputs, inventory: &Inventory) -> BTreeSet<String> {
     let index = NodeIndex::new(&[]);
     let Planner { today, proposed, .. } = Planner::new(inputs, inventory, &index);
-    let names =
-        today.catalog.namespaces.keys().filter(|&&name| inputs.only_namespace().is_none_or(|only| only == name));
+    let names = today.catalog.namespaces.keys().filter(|name| inputs.is_chosen(name));
     names.filter(|name| today.scope(name) != proposed.scope(name)).map(|&name| name.to_owned()).collect()
 }
 
@@ -225,7 +224,7 @@ impl<'a> Planner<'a> {
         let Model { inventory, nodes, .. } = &self.proposed;
         let mut notes: Vec<_> = inventory.gaps.iter().map(Note::from).collect();
         // A chart's bare Namespace looks like a proposal to lift the rules, and seldom is one.
-        let is_chosen = |(name, _): &(&str, &str)| self.inputs.only_namespace().is_none_or(|only| only == *name);
+        let is_chosen = |(name, _): &(&str, &str)| self.inputs.is_chosen(name);
         notes.extend(inventory.dropped_annotations().filter(is_chosen).map(|(name, key)| {
             let message = format!("the proposed Namespace {name} lacks {key}, so that is taken to be removed");
             Note::new(Code::AnnotationDropped, message).fix("if it is to stay, repeat it or leave the Namespace out")

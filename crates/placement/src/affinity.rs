@@ -32,21 +32,17 @@ impl Term {
         self.match_expressions.iter().chain(&self.match_fields)
     }
 
-    /// The first requirement that `node` fails.
-    pub fn first_unmet(&self, node: &Node) -> Option<&Requirement> {
+    /// Whether `node` meets the term.
+    pub fn matches(&self, node: &Node) -> bool {
         let field_holds = |field: &Requirement| {
             field.key == NAME_FIELD
                 && matches!(field.operator, Operator::In | Operator::NotIn)
                 && field.values.len() == 1
                 && field.accepts(Some(&node.name))
         };
-        let label = self.match_expressions.iter().find(|label| !label.matches(&node.labels));
-        label.or_else(|| self.match_fields.iter().find(|field| !field_holds(field)))
-    }
-
-    /// Whether `node` meets the term.
-    pub fn matches(&self, node: &Node) -> bool {
-        !self.is_empty() && self.first_unmet(node).is_none()
+        !self.is_empty()
+            && self.match_expressions.iter().all(|label| label.matches(&node.labels))
+            && self.match_fields.iter().all(field_holds)
     }
 }
 
@@ -68,6 +64,11 @@ pub struct NodeAffinity {
 }
 
 impl NodeAffinity {
+    /// The affinity of one term, which holds all of these requirements on labels.
+    pub fn requiring(match_expressions: Vec<Requirement>) -> Self {
+        Self { terms: vec![Term { match_expressions, match_fields: Vec::new() }] }
+    }
+
     /// The affinity that pins a daemon pod to `node`.
     pub fn pin(node: &str) -> Self {
         Self { terms: vec![Term { match_expressions: Vec::new(), match_fields: vec![pin_to(node)] }] }

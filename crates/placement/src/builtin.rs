@@ -8,12 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::admission::tolerations::unready;
 use crate::admission::{Added, merge_tolerations};
 use crate::decode::nullable;
 use crate::{Effect, Labels, Placement, Toleration};
-
-/// The API server's default for both of its `--default-…-toleration-seconds` flags.
-const DEFAULT_SECONDS: i64 = 300;
 
 /// DefaultTolerationSeconds: lets a pod outlast an unready node for a while, unless it has its own say.
 pub fn tolerate_unready_nodes(placement: &mut Placement) -> Vec<Added> {
@@ -23,10 +21,7 @@ pub fn tolerate_unready_nodes(placement: &mut Placement) -> Vec<Added> {
             .iter()
             .any(|own| (own.key == key || own.key.is_empty()) && matches!(own.effect, Effect::NoExecute | Effect::Any))
     };
-    let timed =
-        |key| Toleration { toleration_seconds: Some(DEFAULT_SECONDS), ..Toleration::exists(key, Effect::NoExecute) };
-    let keys = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
-    let lacking = keys.into_iter().filter(|key| !has_say(key)).map(timed).collect();
+    let lacking = unready().into_iter().filter(|default| !has_say(&default.key)).collect();
     append(placement, lacking)
 }
 

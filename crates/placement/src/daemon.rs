@@ -8,6 +8,11 @@ use crate::{Effect, NodeAffinity, Placement, Toleration};
 /// The pod annotation in which Berth's controller names the node that a pod was made for.
 pub const NODE_ANNOTATION: &str = "berth.dev/node";
 
+/// The DaemonSet annotation in which the API server counts changes to the template.
+pub const GENERATION_ANNOTATION: &str = "deprecated.daemonset.template.generation";
+/// The pod label that holds that count as it was when the pod was made.
+pub const GENERATION_LABEL: &str = "pod-template-generation";
+
 /// The tolerations that every daemon pod gets, in the stock controller's order.
 pub fn tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
     let always = [
@@ -48,7 +53,7 @@ impl DaemonSpec {
             let mut replaced = false;
             for (own, raw) in placement.tolerations.iter_mut().zip(&mut raw) {
                 // A time limit on one of these would get the daemon evicted from an unready node.
-                if (Toleration { toleration_seconds: None, ..own.clone() }) == added {
+                if own.untimed() == added {
                     (*own, *raw, replaced) = (added.clone(), json!(added), true);
                 }
             }

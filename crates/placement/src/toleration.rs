@@ -54,6 +54,11 @@ impl Toleration {
         Self { key: key.to_owned(), operator: TolerationOperator::Exists, effect, ..Self::default() }
     }
 
+    /// Without its time limit, which is all that an update may change in a toleration.
+    pub(crate) fn untimed(&self) -> Self {
+        Self { toleration_seconds: None, ..self.clone() }
+    }
+
     /// Whether this toleration matches `taint`.
     pub fn tolerates(&self, taint: &Taint) -> bool {
         (self.effect.is_any() || self.effect == taint.effect)

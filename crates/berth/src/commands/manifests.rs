@@ -3,12 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use berth_placement::admission::is_subdomain;
 use berth_webhook::companion::manifests::prober_policy;
 use berth_webhook::manifests::{FailurePolicy, Registration, ca_bundle};
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::Outcome;
+use crate::{Outcome, flags};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,7 +51,7 @@ struct Webhooks {
     webhook_user: Option<String>,
     /// Leave this namespace out, as kube-system always is. List Berth's own, the CNI's and the node
     /// autoscaler's. Repeatable
-    #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = namespace)]
+    #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = flags::namespace)]
     exempt_namespace: Vec<String>,
     /// Admit requests unchecked while the webhook is down. This suits a trial with --enforcement warn
     #[arg(long)]
@@ -64,11 +63,6 @@ fn url(text: &str) -> Result<String, &'static str> {
     let usable = |uri: http::Uri| uri.scheme_str() == Some("https") && uri.host().is_some_and(|host| !host.is_empty());
     let usable = text.parse().is_ok_and(usable) && !text.contains(['?', '#', '@']);
     usable.then(|| text.to_owned()).ok_or("expected https://HOST:PORT, with no user, query or fragment")
-}
-
-pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
-    let valid = is_subdomain(name) && name.len() <= 63 && !name.contains('.');
-    valid.then(|| name.to_owned()).ok_or("a namespace's name is up to 63 lower-case letters, digits and '-'")
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<Outcome> {

@@ -5,10 +5,10 @@ use std::io::{Write, stderr, stdout};
 
 use anyhow::Context;
 use berth_cluster::{Client, Meta, Object, RateLimit, Request, Resource};
+use berth_config::printable;
 use berth_controller::{Released, Releaser};
 use berth_placement::companion::{ENABLED, NAMESPACE_LABEL};
 
-use super::manifests::namespace;
 use crate::{Outcome, flags};
 
 /// The controller's default.
@@ -25,7 +25,7 @@ const QPS: u32 = 50;
   berth release -A --dry-run")]
 pub(crate) struct Args {
     /// Only this namespace [default: the context's]
-    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    #[arg(short, long, value_name = "NAME", value_parser = flags::namespace)]
     namespace: Option<String>,
     /// Every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
@@ -51,15 +51,15 @@ pub(crate) async fn run(args: &Args, cluster: &flags::Cluster) -> anyhow::Result
     for Meta { namespace, name, .. } in &found {
         let problem = match releaser.release(namespace, name, args.dry_run).await {
             Ok(Released { added, kept }) => {
-                let line = plain(&format!("{namespace}/{name} released{suffix}: {added}"));
+                let line = format!("{namespace}/{name} released{suffix}: {added}");
                 // A reader that has gone away is no reason to leave the rest unreleased.
-                printed = printed.and(writeln!(stdout(), "{line}"));
+                printed = printed.and(writeln!(stdout(), "{}", printable(&line)));
                 (!kept.is_empty()).then(|| format!("kept, because the list has changed and it may be yours: {kept}"))
             }
             Err(error) => Some(format!("not released: {error}")),
         };
         if let Some(problem) = problem {
-            writeln!(stderr(), "warning: {namespace}/{name}: {}", plain(&problem))?;
+            writeln!(stderr(), "warning: {namespace}/{name}: {}", printable(&problem))?;
             outcome = Outcome::Findings;
         }
     }
@@ -71,11 +71,6 @@ pub(crate) async fn run(args: &Args, cluster: &flags::Cluster) -> anyhow::Result
     }
     printed?;
     Ok(outcome)
-}
-
-/// Records and refusals are other people's text, which must not steer the terminal.
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 /// A user who may not read the namespace goes without the hint.

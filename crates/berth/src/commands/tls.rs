@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_placement::admission::is_subdomain;
+use berth_placement::admission::{is_namespace, is_subdomain};
 use berth_webhook::{Tls, TlsFiles, TlsSecret};
 
 use crate::flags;
@@ -52,7 +52,7 @@ impl TlsFlags {
 }
 
 fn secret(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('/').filter(|(namespace, name)| is_subdomain(namespace) && is_subdomain(name));
+    let parts = text.split_once('/').filter(|(namespace, name)| is_namespace(namespace) && is_subdomain(name));
     parts.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("expected NAMESPACE/NAME")
 }
 

@@ -21,13 +21,13 @@ pub use source::Source;
 pub use text::read_text;
 
 /// The size of the largest file or stream that is read.
-pub const MAX_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 /// The size of the largest configuration or variables file. A whitelist for 10,000 namespaces takes 1 MiB.
 pub(crate) const MAX_SETTINGS_BYTES: u64 = 16 << 20;
 
 /// The deepest nesting of lists and maps. The schemas of large CRDs reach about half of it.
-pub const MAX_DEPTH: usize = 100;
+pub(crate) const MAX_DEPTH: usize = 100;
 
 /// Whose reading of YAML 1.1 applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use berth_placement::daemon::{GENERATION_ANNOTATION, GENERATION_LABEL};
 use berth_placement::{Adjustment, HOSTNAME_LABEL, Placement};
 
 use super::{Check, Finding, Subject};
@@ -57,8 +58,8 @@ impl<'a> DaemonSets<'a> {
             tally.causes.insert(cause.to_string());
             tally.stranded.push((pod.meta.name.clone(), node.name.clone()));
         }
-        let generation = tally.workload.meta.annotations.get("deprecated.daemonset.template.generation");
-        let is_current = pod.meta.labels.get("pod-template-generation") == generation;
+        let generation = tally.workload.meta.annotations.get(GENERATION_ANNOTATION);
+        let is_current = pod.meta.labels.get(GENERATION_LABEL) == generation;
         let created = pod.meta.creation_timestamp;
         if is_current && tally.newest.as_ref().is_none_or(|(newest, _)| *newest < created) {
             // Whatever ties this pod to its own node says nothing about the others.

@@ -47,7 +47,6 @@ pub struct Audit {
 pub async fn audit(inputs: &Inputs<'_>, ignored: &[Check]) -> Result<Audit, Error> {
     inputs.files.require_objects()?;
     let only = inputs.only_namespace();
-    let is_chosen = |namespace: &str| only.is_none_or(|only| only == namespace);
     let mut inventory = inputs.files.inventory(&KINDS, inputs.default_namespace())?;
     if let Some(cluster) = &inputs.cluster {
         cluster.settings(&mut inventory, &only.map(str::to_owned).into_iter().collect()).await?;
@@ -61,12 +60,12 @@ pub async fn audit(inputs: &Inputs<'_>, ignored: &[Check]) -> Result<Audit, Erro
     let (assumptions, catalog) = (inputs.assumptions, inventory.proposed());
     let model = Model { assumptions, inventory: &inventory, catalog, nodes: &index };
     let mut workloads = inventory.workloads();
-    workloads.retain(|workload| is_chosen(&workload.meta.namespace) && !workload.is_canary());
+    workloads.retain(|workload| inputs.is_chosen(&workload.meta.namespace) && !workload.is_canary());
 
     let (mut daemon_sets, mut pods, mut pod_count) = (DaemonSets::new(&model, &workloads), Pods::new(&model), 0);
     let mut omissions = inputs.cluster.is_none().then(|| Omissions::new(&model, &workloads));
     let each = |pod: ExistingPod| {
-        if is_chosen(&pod.meta.namespace) {
+        if inputs.is_chosen(&pod.meta.namespace) {
             pod_count += 1;
             pods.check(&pod);
             if let Some(omissions) = &mut omissions {

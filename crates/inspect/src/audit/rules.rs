@@ -3,7 +3,7 @@
 use berth_placement::admission::{AnnotationKey, Pod, Problem, Source, Warning};
 use berth_placement::builtin::Needs;
 use berth_placement::policy::Mode;
-use berth_placement::{NodeAffinity, Placement, Term};
+use berth_placement::{NodeAffinity, Placement};
 
 use super::{Check, Finding, Subject};
 use crate::model::{Model, Scope};
@@ -24,8 +24,7 @@ pub(super) fn check(model: &Model, only: Option<&str>) -> Vec<Finding> {
     // A policy that is enforced in some namespace was judged there, together with that namespace's other rules.
     for policy in model.catalog.policies.iter().filter(|policy| only.is_none() && !policy.requirements().is_empty()) {
         let applies = model.catalog.namespaces.values().any(|namespace| policy.matches(namespace));
-        let terms = vec![Term { match_expressions: policy.requirements().to_vec(), ..Term::default() }];
-        let affinity = NodeAffinity { terms };
+        let affinity = NodeAffinity::requiring(policy.requirements().to_vec());
         let selects_none =
             model.nodes.selected(&Placement { affinity: Some(affinity.clone()), ..Placement::default() }).is_empty();
         if selects_none && !model.nodes.all().is_empty() && !(applies && policy.spec.mode == Mode::Enforce) {

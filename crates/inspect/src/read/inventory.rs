@@ -214,12 +214,7 @@ impl Inventory {
 
     /// Whether the cluster was asked for all of `resource`, and told.
     pub(crate) fn has_all(&self, resource: Resource) -> bool {
-        self.nearest == Some(Provenance::Cluster) && !self.lacks(resource)
-    }
-
-    /// Whether some of `resource` could not be read.
-    pub(crate) fn lacks(&self, resource: Resource) -> bool {
-        self.gaps.iter().any(|gap| gap.resource == resource)
+        self.nearest == Some(Provenance::Cluster) && self.gaps.iter().all(|gap| gap.resource != resource)
     }
 
     /// Whether the namespace is known not to be in the cluster yet.

@@ -8,6 +8,9 @@ use serde::{Deserialize, Deserializer};
 use super::{KeyFamily, MAX_LIST_LENGTH, SelectorError, Settings, TolerationError};
 use crate::Toleration;
 
+/// The in-tree key for a namespace's node selector, and the one to recommend.
+pub const SELECTOR_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/node-selector";
+
 /// What an annotation sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
@@ -42,7 +45,7 @@ impl AnnotationKey {
         use KeyFamily::{OpenShift, Stable};
         use Subject::{DefaultTolerations, NodeSelector, TolerationWhitelist};
         &[
-            Self::new("scheduler.alpha.kubernetes.io/node-selector", NodeSelector, None),
+            Self::new(SELECTOR_ANNOTATION, NodeSelector, None),
             Self::new("scheduler.kubernetes.io/node-selector", NodeSelector, Some(Stable)),
             Self::new("openshift.io/node-selector", NodeSelector, Some(OpenShift)),
             Self::new("scheduler.alpha.kubernetes.io/defaultTolerations", DefaultTolerations, None),

@@ -29,7 +29,7 @@ pub(crate) mod tolerations;
 mod update;
 mod verdict;
 
-pub use annotation::{AnnotationError, AnnotationKey, Subject, parse_tolerations};
+pub use annotation::{AnnotationError, AnnotationKey, SELECTOR_ANNOTATION, Subject, parse_tolerations};
 pub use config::{ClusterConfig, SelectorConfig, TolerationConfig};
 pub use limits::MAX_LIST_LENGTH;
 pub use namespace::Namespace;
@@ -39,8 +39,11 @@ pub(crate) use reason::Few;
 pub use reason::{Problem, Reason, Source};
 pub use rules::Rules;
 pub use settings::{KeyFamily, Settings};
-pub use syntax::{LabelError, SelectorError, TolerationError, is_subdomain, parse_selector, validate_toleration};
-pub use tolerations::merge_tolerations;
+pub use syntax::{
+    LabelError, SelectorError, TolerationError, is_namespace, is_subdomain, parse_selector, validate_toleration,
+};
+pub(crate) use tolerations::merge_tolerations;
+pub use tolerations::usual_tolerations;
 pub use verdict::{Added, Addition, Verdict, Warning};
 
 #[cfg(test)]

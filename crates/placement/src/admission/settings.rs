@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::tolerations::DEFAULT_SECONDS;
+
 /// A set of annotation keys that is read only on request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyFamily {
@@ -37,6 +39,13 @@ pub struct Settings {
     pub implied_seconds: i64,
 }
 
+impl Settings {
+    /// The same plugins, as the API server itself runs them.
+    pub fn in_tree(&self) -> Self {
+        Self { strict: true, extra_annotations: Vec::new(), ..self.clone() }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -44,7 +53,7 @@ impl Default for Settings {
             toleration_restriction: true,
             strict: false,
             extra_annotations: Vec::new(),
-            implied_seconds: 300,
+            implied_seconds: DEFAULT_SECONDS,
         }
     }
 }

@@ -6,9 +6,12 @@ use crate::{Effect, Toleration, TolerationOperator, daemon};
 const MEMORY_PRESSURE: &str = "node.kubernetes.io/memory-pressure";
 const UNREADY: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
+/// The API server's default for both of its `--default-…-toleration-seconds` flags.
+pub(super) const DEFAULT_SECONDS: i64 = 300;
+
 /// `own`, then `extras`, without the entries that another makes redundant. Kubernetes merges a
 /// RuntimeClass's tolerations in the same way.
-pub fn merge_tolerations<'a>(
+pub(crate) fn merge_tolerations<'a>(
     own: &'a [Toleration],
     extras: impl IntoIterator<Item = &'a Toleration>,
 ) -> Vec<Toleration> {
@@ -28,9 +31,17 @@ pub(super) fn memory_pressure() -> Toleration {
     Toleration::exists(MEMORY_PRESSURE, Effect::NoSchedule)
 }
 
-/// What Kubernetes gives nearly every pod, time limits apart.
-pub(crate) fn usual() -> impl Iterator<Item = Toleration> {
-    UNREADY.into_iter().map(|key| Toleration::exists(key, Effect::NoExecute)).chain([memory_pressure()])
+/// What DefaultTolerationSeconds gives a pod that has no say of its own.
+pub(crate) fn unready() -> [Toleration; 2] {
+    UNREADY.map(|key| Toleration {
+        toleration_seconds: Some(DEFAULT_SECONDS),
+        ..Toleration::exists(key, Effect::NoExecute)
+    })
+}
+
+/// What Kubernetes gives nearly every pod.
+pub fn usual_tolerations() -> impl Iterator<Item = Toleration> {
+    unready().into_iter().chain([memory_pressure()])
 }
 
 /// Whether one entry of `list` covers `toleration`, with a missing operator read as `Equal`.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::tolerations::memory_pressure;
-use super::{Pod, Problem, Rules, Settings, Source, Verdict, merge_tolerations};
+use super::{Pod, Problem, Rules, Source, Verdict, merge_tolerations};
 use crate::{Effect, Toleration};
 
 impl Rules<'_> {
@@ -40,7 +40,7 @@ impl Rules<'_> {
     /// It merges and judges all of the pod's tolerations again, so a refusal here means that the
     /// pod cannot be changed at all, and cannot lose a finalizer.
     pub fn in_tree_update(&self, pod: &Pod) -> Verdict {
-        let settings = Settings { strict: true, extra_annotations: Vec::new(), ..self.settings.clone() };
+        let settings = self.settings.in_tree();
         let own = &pod.placement.tolerations;
         let has_extra = settings.toleration_restriction && !pod.best_effort;
         let merged = if has_extra { merge_tolerations(own, [&memory_pressure()]) } else { own.clone() };
@@ -49,8 +49,8 @@ impl Rules<'_> {
         if !merged.is_empty() {
             Rules { settings: &settings, policies: &[], ..*self }.judge_tolerations(pod, &merged, &mut verdict);
         }
-        let kept: Vec<_> = merged.iter().map(untimed).collect();
-        let dropped: Vec<_> = own.iter().filter(|entry| !kept.contains(&untimed(entry))).cloned().collect();
+        let kept: Vec<_> = merged.iter().map(Toleration::untimed).collect();
+        let dropped: Vec<_> = own.iter().filter(|entry| !kept.contains(&entry.untimed())).cloned().collect();
         if !dropped.is_empty() {
             verdict.refusals.push(Source::TolerationPlugin.reason(Problem::UpdateDropsTolerations(dropped)));
         }
@@ -63,10 +63,10 @@ fn gained(before: &[Toleration], after: &[Toleration]) -> Vec<Toleration> {
     let duration = |entry: &Toleration| entry.toleration_seconds.unwrap_or(i64::MAX);
     let mut longest = HashMap::new();
     for entry in before {
-        let known = longest.entry(untimed(entry)).or_insert(i64::MIN);
+        let known = longest.entry(entry.untimed()).or_insert(i64::MIN);
         *known = duration(entry).max(*known);
     }
-    let is_new = |entry: &&Toleration| longest.get(&untimed(entry)).is_none_or(|&known| duration(entry) > known);
+    let is_new = |entry: &&Toleration| longest.get(&entry.untimed()).is_none_or(|&known| duration(entry) > known);
     // ExtendedResourceToleration adds its entries on any update, even beside a wider one.
     let is_restated = |entry: &&Toleration| {
         let mut wider = [&entry.key, ""]
@@ -77,9 +77,4 @@ fn gained(before: &[Toleration], after: &[Toleration]) -> Vec<Toleration> {
             && wider.any(|wider| longest.contains_key(&wider))
     };
     after.iter().filter(|entry| is_new(entry) && !is_restated(entry)).cloned().collect()
-}
-
-/// What identifies a toleration across updates, which may change only its seconds.
-fn untimed(toleration: &Toleration) -> Toleration {
-    Toleration { toleration_seconds: None, ..toleration.clone() }
 }

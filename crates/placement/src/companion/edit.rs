@@ -55,7 +55,7 @@ impl Edit {
         }
         let edit = self.lacking_from(&placement(own));
         let mut template = own.clone();
-        if edit == Self::default() {
+        if edit.is_empty() {
             return template;
         }
         if !edit.terms.is_empty() {

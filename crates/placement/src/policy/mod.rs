@@ -77,8 +77,7 @@ impl Policy {
     /// matches no node, and would match some if it were added to.
     pub(crate) fn confine(&self, affinity: &mut Option<NodeAffinity>) {
         let Some(affinity) = affinity else {
-            let term = Term { match_expressions: self.requirements.clone(), match_fields: Vec::new() };
-            *affinity = Some(NodeAffinity { terms: vec![term] });
+            *affinity = Some(NodeAffinity::requiring(self.requirements.clone()));
             return;
         };
         for term in affinity.terms.iter_mut().filter(|term| !term.is_empty()) {

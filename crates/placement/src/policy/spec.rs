@@ -67,7 +67,7 @@ pub struct TolerationRules {
 
 impl TolerationRules {
     /// Whether any toleration is refused.
-    pub fn restricts(&self) -> bool {
+    pub(crate) fn restricts(&self) -> bool {
         self.unlisted == Unlisted::Deny || !self.denied.is_empty()
     }
 

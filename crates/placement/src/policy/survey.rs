@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Conflict, ConflictReason, Policy, PolicyStatus};
 use crate::Node;
-use crate::admission::{Few, tolerations};
+use crate::admission::{Few, usual_tolerations};
 
 /// How many names or conflicts a status lists.
 const LISTED: usize = 20;
@@ -65,7 +65,7 @@ impl<'a> Survey<'a> {
                 format!("{name} both adds and denies toleration {own}"),
             );
         }
-        if let Some(usual) = tolerations::usual().find(|usual| rules.denies(usual)) {
+        if let Some(usual) = usual_tolerations().map(|usual| usual.untimed()).find(|usual| rules.denies(usual)) {
             let message = format!("{name} denies toleration {usual}, which Kubernetes adds to nearly every pod");
             self.report(ConflictReason::ImpliedDenied, &[name], message);
         }

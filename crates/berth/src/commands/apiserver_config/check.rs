@@ -1,15 +1,16 @@
 //! `berth apiserver-config check`.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
 use berth_config::admission::{Finding, Mount, Severity, Switches, check};
 use berth_config::{printable, yaml};
+use berth_inspect::{API_VERSION, count};
 use serde::Serialize;
 
 use super::PluginFlags;
-use crate::Outcome;
+use crate::{Outcome, allow_closed_pipe};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -68,9 +69,9 @@ pub(super) fn run(args: Args) -> anyhow::Result<Outcome> {
     let switches = Switches::from(args.plugins);
     switches.validate()?;
     let findings = check(&args.file, &switches, &args.mounts)?;
-    let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
-    let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
-    let report = Report { api_version: "berth.dev/v1alpha1", kind: "AdmissionCheck", starts: errors == 0, findings };
+    let tally = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
+    let (errors, warnings) = (tally(Severity::Error), tally(Severity::Warning));
+    let report = Report { api_version: API_VERSION, kind: "AdmissionCheck", starts: errors == 0, findings };
 
     let mut stdout = anstream::stdout().lock();
     let printed = match args.output {
@@ -79,12 +80,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<Outcome> {
         Format::Table => report.findings.iter().try_for_each(|finding| print(&mut stdout, finding)).and_then(|()| {
             let verdict = if report.starts { "would start" } else { "would not start" };
             let assumed = if switches.enable.is_none() { ", if each plugin with an entry is enabled" } else { "" };
-            let (errors, warnings) = (counted(errors, "error"), counted(warnings, "warning"));
+            let (errors, warnings) = (count(errors, "error"), count(warnings, "warning"));
             writeln!(stdout, "kube-apiserver 1.34 {verdict}{assumed}: {errors}, {warnings}.")
         }),
     };
-    // The verdict stands even if the reader has left, as `head` does.
-    printed.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+    allow_closed_pipe(printed)?;
     let failed = errors > 0 || (warnings > 0 && args.fail_on == FailOn::Warning);
     Ok(if failed { Outcome::Findings } else { Outcome::Fine })
 }
@@ -97,8 +97,4 @@ fn print(out: &mut impl Write, Finding { severity, location, message }: &Finding
     };
     let style = Style::new().bold().fg_color(Some(colour.into()));
     writeln!(out, "{location}: {style}{label}{style:#}: {}", printable(message))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

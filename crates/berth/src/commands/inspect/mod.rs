@@ -12,7 +12,7 @@ use anyhow::ensure;
 use berth_config::admission::load;
 use berth_config::input::Subfolders;
 use berth_inspect::{Assumptions, Files, Inputs, Namespaces, Reader};
-use berth_placement::admission::{ClusterConfig, is_subdomain};
+use berth_placement::admission::ClusterConfig;
 
 use self::terminal::{Format, Progress};
 use super::webhook::RuleFlags;
@@ -28,7 +28,7 @@ struct InputFlags {
     #[arg(short = 'R', long)]
     recursive: bool,
     /// Only this namespace, which is also that of objects that name none
-    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    #[arg(short, long, value_name = "NAME", value_parser = flags::namespace)]
     namespace: Option<String>,
     /// Every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
@@ -48,25 +48,20 @@ struct AdmissionFlags {
     #[arg(long, value_name = "FILE")]
     admission_control_config_file: Option<PathBuf>,
     /// The plugins that are on. As in kube-apiserver, RuntimeClass and DefaultTolerationSeconds are on unless disabled
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = crate::flags::plugin)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = flags::plugin)]
     #[arg(default_value = "PodNodeSelector,PodTolerationRestriction,RuntimeClass")]
     enable_admission_plugins: Vec<&'static str>,
     /// The plugins that are off
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = crate::flags::plugin)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = flags::plugin)]
     disable_admission_plugins: Vec<&'static str>,
     /// The API server runs the two plugins itself: as --strict-compat, and in every namespace
     #[arg(long)]
     in_tree: bool,
     /// A namespace that the webhook leaves out, beside kube-system or those that its configuration names. Repeatable
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = flags::namespace)]
     exempt_namespace: Vec<String>,
     #[command(flatten)]
     rules: RuleFlags,
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_valid = is_subdomain(text) && !text.contains('.');
-    is_valid.then(|| text.to_owned()).ok_or("a namespace's name has only lower-case letters, digits and '-'")
 }
 
 impl AdmissionFlags {

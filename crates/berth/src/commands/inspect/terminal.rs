@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::fmt::Display;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -11,6 +11,8 @@ use berth_inspect::Note;
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
 use tabwriter::TabWriter;
+
+use crate::allow_closed_pipe;
 
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const BOLD: Style = Style::new().bold();
@@ -39,8 +41,7 @@ impl Format {
                 screen.show()
             }
         };
-        // The exit code stands even if the reader has left, as `head` does.
-        Ok(printed.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?)
+        Ok(allow_closed_pipe(printed)?)
     }
 }
 

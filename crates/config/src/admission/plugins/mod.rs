@@ -8,8 +8,6 @@ mod quota;
 mod tolerations;
 mod webhooks;
 
-use berth_placement::admission::is_subdomain;
-
 use super::file::{File, Parsed};
 use super::finding::Impact;
 use super::schema::{Decoder, Kind, Type, has_kind};
@@ -98,8 +96,4 @@ impl Plugin {
         reading.references.append(&mut unread.references);
         reading.findings.add_unread(unread.findings);
     }
-}
-
-fn is_namespace(name: &str) -> bool {
-    name.len() <= 63 && !name.contains('.') && is_subdomain(name)
 }

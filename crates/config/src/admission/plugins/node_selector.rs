@@ -1,16 +1,14 @@
 //! PodNodeSelector, which starts whatever its file holds and parses selectors only when a pod arrives.
 
-use berth_placement::admission::{SelectorConfig, parse_selector};
+use berth_placement::admission::{SELECTOR_ANNOTATION, SelectorConfig, is_namespace, parse_selector};
 use berth_placement::format_labels;
 
-use super::{Format, is_namespace};
+use super::Format;
 use crate::admission::Reading;
 use crate::admission::finding::{Findings, Impact};
 use crate::admission::schema::{DEFAULT_SELECTOR_KEY as DEFAULT, Decoder, NODE_SELECTOR_KEY, Type};
 use crate::input::Node;
 use crate::spelling::{closest, did_you_mean};
-
-const ANNOTATION: &str = "scheduler.alpha.kubernetes.io/node-selector";
 
 pub(super) const FORMAT: Format = Format {
     kinds: &[],
@@ -65,14 +63,14 @@ fn whitelists(section: Node<'_>, config: &SelectorConfig, findings: &mut Finding
         if let Some((key, value)) = config.default.iter().find(|(key, value)| allowed.get(*key) != Some(value)) {
             let message = format!(
                 "the cluster default adds {key}={value}, but the whitelist of namespace {namespace:?} allows only {}; \
-                 every pod there is refused unless the namespace has the annotation {ANNOTATION}",
+                 every pod there is refused unless the namespace has the annotation {SELECTOR_ANNOTATION}",
                 format_labels(allowed),
             );
             findings.add(Impact::Misleading, node, message);
         } else if !std::mem::replace(&mut explained, true) {
             let message = format!(
                 "an entry for a namespace only limits what its pods may select, and adds no selector; \
-                 to add one, give {namespace:?} the annotation {ANNOTATION}"
+                 to add one, give {namespace:?} the annotation {SELECTOR_ANNOTATION}"
             );
             findings.add(Impact::Note, node, message);
         }

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use berth_placement::admission::is_subdomain;
+use berth_placement::admission::{is_namespace, is_subdomain};
 
-use super::{Format, is_namespace};
+use super::Format;
 use crate::admission::Reading;
 use crate::admission::finding::{Findings, Impact};
 use crate::admission::schema::{Decoder, Kind, Type, items, place, text};

@@ -1,7 +1,7 @@
 //! PodTolerationRestriction.
 
-use berth_placement::admission::{MAX_LIST_LENGTH, TolerationConfig, validate_toleration};
-use berth_placement::{Effect, Toleration, TolerationOperator, daemon};
+use berth_placement::admission::{MAX_LIST_LENGTH, TolerationConfig, usual_tolerations, validate_toleration};
+use berth_placement::{Toleration, TolerationOperator, daemon};
 
 use super::Format;
 use crate::admission::Reading;
@@ -48,7 +48,7 @@ fn rules(node: Node<'_>, Reading { config, findings, .. }: &mut Reading) {
     let missing = |tolerations: &mut dyn Iterator<Item = Toleration>| {
         tolerations.filter(is_refused).map(|toleration| toleration.to_string()).collect::<Vec<_>>().join(", ")
     };
-    let (for_all, for_daemons) = (missing(&mut added_to_pods()), missing(&mut daemon::tolerations(true)));
+    let (for_all, for_daemons) = (missing(&mut usual_tolerations()), missing(&mut daemon::tolerations(true)));
     let at = place(node, "whitelist");
     if !for_all.is_empty() {
         let message =
@@ -60,13 +60,6 @@ fn rules(node: Node<'_>, Reading { config, findings, .. }: &mut Reading) {
         findings.add(Impact::Note, at, message);
     }
     config.tolerations = TolerationConfig { default, whitelist };
-}
-
-/// What a default server adds to a pod that requests CPU or memory.
-fn added_to_pods() -> impl Iterator<Item = Toleration> {
-    let unready = |key| Toleration { toleration_seconds: Some(300), ..Toleration::exists(key, Effect::NoExecute) };
-    let pressure = Toleration::exists("node.kubernetes.io/memory-pressure", Effect::NoSchedule);
-    [unready("node.kubernetes.io/not-ready"), unready("node.kubernetes.io/unreachable"), pressure].into_iter()
 }
 
 fn list<'a>(node: Node<'a>, name: &str, findings: &mut Findings) -> Vec<(Node<'a>, Toleration)> {
