@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use serde_json::Value;
 
@@ -30,8 +29,6 @@ pub struct PodEvent {
     pub change: Change,
     /// The pod afterwards, or as it last was.
     pub pod: Value,
-    /// When the recorder heard of it, which on a busy machine can be well after it happened.
-    pub seen: Instant,
 }
 
 /// Every change to the pods of a namespace, in the API server's order.
@@ -74,7 +71,7 @@ impl Record {
         } else {
             self.alive.insert(pod.uid().to_owned());
         }
-        self.events.push(PodEvent { change, pod, seen: Instant::now() });
+        self.events.push(PodEvent { change, pod });
     }
 
     /// Whether it has passed through the listed state of each pod, and has seen the end of those that were `known`
@@ -123,7 +120,7 @@ impl PodHistory {
     /// The pods that were deleted or are terminating, each as it was when that began.
     pub async fn deleted(&self) -> Vec<Value> {
         let mut deleted: Vec<Value> = Vec::new();
-        for PodEvent { change, pod, .. } in self.events().await {
+        for PodEvent { change, pod } in self.events().await {
             if (change == Change::Deleted || pod.is_terminating()) && deleted.iter().all(|it| it.uid() != pod.uid()) {
                 deleted.push(pod);
             }
@@ -142,7 +139,7 @@ impl PodHistory {
             assert!(holds(&pods), "it was not always true that {what}. {when}, the pods were:\n{}", describe());
         };
         check(&pods, "At the start");
-        for PodEvent { change, pod, .. } in &events[start..] {
+        for PodEvent { change, pod } in &events[start..] {
             match change {
                 Change::Deleted => pods.remove(pod.uid()),
                 _ => pods.insert(pod.uid(), pod),

@@ -22,7 +22,6 @@ kinds! {
     CONTROLLER_REVISION = "apps/v1" "ControllerRevision";
     DAEMON_SET = "apps/v1" "DaemonSet";
     EVENT = "v1" "Event";
-    LEASE = "coordination.k8s.io/v1" "Lease";
     MUTATING_WEBHOOKS = "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration";
     NAMESPACE = "v1" "Namespace";
     NODE = "v1" "Node";

@@ -22,12 +22,8 @@ pub enum Fate {
     Ready,
     /// Running, but not Ready.
     Unready,
-    /// Its status is left as it is, so a new pod stays Pending.
-    Untouched,
     /// Failed, for good.
     Failed,
-    /// Succeeded, for good.
-    Succeeded,
     /// Like `Ready`, but once deleted it stays terminating.
     HoldDeletion,
 }
@@ -148,8 +144,6 @@ fn status_change(pod: &Value, fate: Fate) -> Option<Value> {
         Fate::Ready | Fate::HoldDeletion => ("Running", "True", json!({"running": {}})),
         Fate::Unready => ("Running", "False", json!({"running": {}})),
         Fate::Failed => ("Failed", "False", json!({"terminated": {"exitCode": 1}})),
-        Fate::Succeeded => ("Succeeded", "False", json!({"terminated": {"exitCode": 0}})),
-        Fate::Untouched => return None,
     };
     let current = &pod["status"]["phase"];
     let turns = pod.condition("Ready").is_none_or(|condition| condition["status"] != ready);

@@ -54,7 +54,7 @@ pub use history::{Change, PodEvent, PodHistory};
 pub use http::Method;
 pub use kind::*;
 pub use kubelet::{Fate, Kubelet};
-pub use objects::{Object, daemon_set, namespace, node, pod};
+pub use objects::{Object, among, daemon_set, exists, namespace, node, pin, pod, pod_quota, requiring, runtime_class};
 pub use pki::{Ca, Certificate};
 pub use process::{Output, Process, Program};
 pub use proxy::{Fault, Proxy, ProxyRequest};
@@ -62,7 +62,7 @@ pub use rustix::process::Signal;
 pub use scratch::{Port, Scratch};
 pub use serde_json::{Value, json};
 pub use user::User;
-pub use wait::{PATIENCE, consistently_eq, eventually, eventually_eq};
+pub use wait::{PATIENCE, consistently_eq, eventually, eventually_eq, eventually_refused};
 pub use webhook::{Review, Verdict, Webhook, WebhookBuilder};
 
 /// Locks even after a panic elsewhere, which should stay the failure that gets reported.

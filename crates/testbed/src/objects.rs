@@ -41,6 +41,43 @@ pub fn daemon_set(namespace: &str, name: &str) -> Value {
     })
 }
 
+/// A RuntimeClass with this `scheduling`.
+pub fn runtime_class(name: &str, scheduling: &Value) -> Value {
+    json!({
+        "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}, "handler": "runc",
+        "scheduling": scheduling,
+    })
+}
+
+/// A ResourceQuota named `pods`, which allows that many.
+pub fn pod_quota(namespace: &str, pods: u32) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": namespace, "name": "pods"},
+        "spec": {"hard": {"pods": pods.to_string()}},
+    })
+}
+
+/// Tolerates any taint with this key.
+pub fn exists(key: &str) -> Value {
+    json!({"key": key, "operator": "Exists"})
+}
+
+/// A label selector or an affinity term: `key` is one of `values`.
+pub fn among(key: &str, values: &[&str]) -> Value {
+    json!({"matchExpressions": [{"key": key, "operator": "In", "values": values}]})
+}
+
+/// The affinity term that only `node` meets.
+pub fn pin(node: &str) -> Value {
+    json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]})
+}
+
+/// A pod spec with these required node affinity terms.
+pub fn requiring(terms: &[Value]) -> Value {
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+    json!({"affinity": {"nodeAffinity": required}})
+}
+
 /// Changes and reads Kubernetes objects that are plain JSON.
 pub trait Object {
     /// Applies a JSON merge patch.

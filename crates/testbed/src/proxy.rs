@@ -24,9 +24,7 @@ pub struct ProxyRequest {
     /// The path, without the query.
     pub path: String,
     /// The query, still percent-encoded.
-    pub query: String,
-    /// The body, or null if it is not JSON.
-    pub body: Value,
+    query: String,
     /// When it arrived.
     pub at: Instant,
 }
@@ -47,7 +45,7 @@ impl ProxyRequest {
     }
 
     /// The value of a query parameter, still percent-encoded.
-    pub fn parameter(&self, name: &str) -> Option<&str> {
+    fn parameter(&self, name: &str) -> Option<&str> {
         self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 
@@ -57,7 +55,7 @@ impl ProxyRequest {
     }
 
     /// Whether it is a dry run.
-    pub fn is_dry_run(&self) -> bool {
+    fn is_dry_run(&self) -> bool {
         self.parameter("dryRun").is_some()
     }
 
@@ -118,12 +116,7 @@ impl Deref for Proxy {
 }
 
 impl Proxy {
-    /// Starts a proxy for the administrator. It passes everything until it gets a script.
-    pub async fn start(cluster: &Cluster) -> Self {
-        Self::start_as(cluster, cluster).await
-    }
-
-    /// Starts a proxy for `user`.
+    /// Starts a proxy for `user`. It passes everything until it gets a script.
     pub async fn start_as(cluster: &Cluster, user: &User) -> Self {
         let shared = Arc::new(Shared {
             // With no credentials of its own, it passes on the client's.
@@ -169,7 +162,6 @@ impl Shared {
             method: request.method().clone(),
             path: request.uri().path().to_owned(),
             query: request.uri().query().unwrap_or_default().to_owned(),
-            body: serde_json::from_slice(request.body()).unwrap_or_default(),
             at: Instant::now(),
         };
         let (fault, is_watch) = (self.script.call(&seen), seen.is_watch());

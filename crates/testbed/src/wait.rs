@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::{ApiError, Call};
+
 /// How long anything may take. It is generous because only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_mins(2);
 
@@ -38,6 +40,16 @@ where
         if seen == wanted { Ok(()) } else { Err(format!("wanted {wanted:?}, last saw {seen:?}")) }
     })
     .await;
+}
+
+/// Repeats `call` until it is refused with a message that contains `reason`: for a rule that takes a moment to hold.
+pub async fn eventually_refused(reason: &str, mut call: impl FnMut() -> Call) -> ApiError {
+    eventually(&format!("a call is refused with {reason:?}"), async || match call().result().await {
+        Err(error) if error.message.contains(reason) => Ok(error),
+        Err(error) => Err(error.to_string()),
+        Ok(_) => Err("it succeeds".to_owned()),
+    })
+    .await
 }
 
 /// Asserts that `observe` keeps returning `wanted` for all of `period`: for showing that something does not happen.

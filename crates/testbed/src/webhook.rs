@@ -27,8 +27,6 @@ pub struct Review {
     pub user: String,
     /// The object; null on `DELETE`.
     pub object: Value,
-    /// The object as it was; null on `CREATE`.
-    pub old_object: Value,
 }
 
 /// A webhook's answer.
@@ -201,7 +199,6 @@ impl Handler {
             dry_run: request["dryRun"] == true,
             user: text(&request["userInfo"]["username"]),
             object: request["object"].take(),
-            old_object: request["oldObject"].take(),
         };
         let verdict = if http.uri().path() == MARKER_PATH {
             Verdict::Deny(MARKER_LABEL.into())

@@ -146,13 +146,7 @@ async fn webhooks_use_their_own_credentials(api: &Api, closed: &Port) {
             }],
         }))
         .await;
-        eventually("the webhook's credentials are read", async || {
-            match api.create(pod("default", "p")).dry_run().result().await {
-                Err(error) if error.message.contains(&format!("{kind}.token")) => Ok(()),
-                other => Err(format!("{other:?}")),
-            }
-        })
-        .await;
+        eventually_refused(&format!("{kind}.token"), || api.create(pod("default", "p")).dry_run()).await;
     }
 }
 
@@ -166,7 +160,7 @@ async fn every_setting_in_one_inline_file_takes_effect() {
     every_setting_takes_effect(false).await;
 }
 
-/// kubespray once wrote only a comment for PodSecurity here, and the server did not start.
+/// A PodSecurity file that holds only a comment would keep the server from starting.
 #[tokio::test]
 async fn plugins_without_settings_start_and_change_nothing() {
     let (files, mut plugins) = (Scratch::new(), all_plugins().await);
@@ -180,7 +174,7 @@ async fn plugins_without_settings_start_and_change_nothing() {
     assert_eq!(hook.reviews().len(), 1);
 }
 
-/// A namespace's entry was expected to add a selector, and then to let a pod escape the cluster default.
+/// A namespace's entry neither adds a selector nor lets a pod escape the cluster default.
 #[tokio::test]
 async fn a_namespaces_entry_only_limits_and_check_says_so() {
     for (default, said) in

@@ -22,7 +22,6 @@ fn contents(folder: &Path) -> BTreeMap<String, String> {
     entries.map(|e| (e.file_name().into_string().unwrap(), fs::read_to_string(e.path()).unwrap())).collect()
 }
 
-/// kubespray once left PodNodeSelector out of a list that no inventory could change.
 #[tokio::test]
 async fn an_enabled_plugin_is_written_and_referenced_with_the_flags_and_mounts_to_use() {
     let files = inventory();

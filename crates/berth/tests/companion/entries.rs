@@ -4,9 +4,8 @@ use berth_placement::companion::Signal;
 use berth_testbed::*;
 use futures_util::future::join_all;
 
-use crate::fixture::exists;
+use crate::common::*;
 use crate::site::*;
-use crate::stage::{in_pool, requiring};
 
 #[tokio::test]
 async fn the_users_entries_survive() {
@@ -28,7 +27,7 @@ async fn the_users_entries_survive() {
 
 /// Just what [`Site::confined`] has the hook add.
 fn same_as_ours() -> Value {
-    requiring(&json!([in_pool("red")])).merge(json!({"tolerations": [exists("fence")]}))
+    requiring(&[in_pool("red")]).merge(json!({"tolerations": [exists("fence")]}))
 }
 
 fn tolerating(keys: &[&str]) -> Value {

@@ -2,18 +2,13 @@
 //!
 //! Each test starts one cluster, and runs its cases side by side in namespaces of their own.
 
-#![expect(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a fixture fails its test")]
+#![cfg(test)]
 
 #[path = "../common/mod.rs"]
 mod common;
 mod entries;
-#[path = "../webhook/fixture.rs"]
-mod fixture;
 mod outages;
 mod placement;
 mod policy_change;
 mod reapply;
 mod site;
-#[path = "../controller/stage.rs"]
-#[expect(dead_code, reason = "it was made for the controller's tests")]
-mod stage;

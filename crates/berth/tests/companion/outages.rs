@@ -3,17 +3,15 @@
 use berth_placement::companion::{NAMESPACE_LABEL, Signal, Ticket};
 use berth_testbed::*;
 
-use crate::common::berth;
-use crate::fixture::exists;
+use crate::common::*;
 use crate::site::*;
-use crate::stage::{Agent, in_pool, requiring};
 
 const APPLY: [&str; 2] = ["apply", "--server-side"];
 
 /// A running DaemonSet with both lists, which server-side apply owns.
 async fn applied(site: &Site, name: &str) -> (Agent, Value) {
     let agent = site.confined(name).await;
-    let lists = requiring(&json!([in_pool("red"), in_pool("blue")])).merge(json!({"tolerations": [exists("mine")]}));
+    let lists = requiring(&[in_pool("red"), in_pool("blue")]).merge(json!({"tolerations": [exists("mine")]}));
     let manifest = agent.manifest().pod_spec(lists);
     site.send(&APPLY, &manifest).await;
     agent.settles_on(&RED_FENCED).await;
@@ -36,10 +34,8 @@ async fn assert_releases(site: &Site, (agent, manifest): &(Agent, Value)) -> Out
     agent.reports(json!({"desiredNumberScheduled": 2})).await;
     agent.assert_no_bound_pod_was_deleted().await;
     // With other lists, which would conflict with any owner that was left behind.
-    let changed = manifest
-        .clone()
-        .pod_spec(requiring(&json!([in_pool("red")])))
-        .pod_spec(json!({"tolerations": [exists("new")]}));
+    let changed =
+        manifest.clone().pod_spec(requiring(&[in_pool("red")])).pod_spec(json!({"tolerations": [exists("new")]}));
     site.send(&[APPLY[0], APPLY[1], "--dry-run=server"], &changed).await;
     output
 }
@@ -72,8 +68,7 @@ async fn release_works_with_the_hook_up_or_down_and_an_outage_loses_no_edit() {
     assert!(refusal.contains(r#"failed calling webhook "guard-daemonsets.berth.dev""#), "{refusal}");
 
     site.webhook.start(&["--companion", "--enforcement=warn"]).await;
-    let class = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "boxed"}});
-    site.api().create(class.merge(json!({"handler": "boxed", "scheduling": {"tolerations": [exists("box")]}}))).await;
+    site.api().create(runtime_class("boxed", &json!({"tolerations": [exists("box")]}))).await;
     let boxed = daemon_set("late", "boxed").pod_spec(json!({"runtimeClassName": "boxed"}));
     let warnings = site.api().create(&boxed).dry_run().reply().await.warnings;
     assert_eq!(warnings, ["companion mode would add toleration box"]);

@@ -2,10 +2,8 @@
 
 use berth_testbed::*;
 
-use crate::common::{DEFAULTS, SELECTOR, WHITELIST};
-use crate::fixture::{POLICY, enact, exists, install_crd, listing};
+use crate::common::*;
 use crate::site::*;
-use crate::stage::{Agent, in_pool, requiring};
 
 const GPU: &str = "example.com/gpu";
 
@@ -30,7 +28,7 @@ async fn a_selector(site: &Site) {
     let agent = site.agent_in(enrolled("selector").annotation(SELECTOR, "pool=red")).await;
     assert_exactly(&agent, json!({}), &RED).await;
     let spec = &template(&agent).await["spec"];
-    assert_eq!(spec["affinity"], requiring(&json!([in_pool("red")]))["affinity"]);
+    assert_eq!(spec["affinity"], requiring(&[in_pool("red")])["affinity"]);
     assert_eq!(spec.get("nodeSelector"), None);
     site.rollout(&agent, "status").await;
 }
@@ -49,8 +47,7 @@ async fn extended_resources(site: &Site) {
 
 async fn a_runtime_class(site: &Site) {
     let scheduling = json!({"nodeSelector": {"pool": "red"}, "tolerations": [exists("fence")]});
-    let class = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "boxed"}});
-    site.api().create(class.merge(json!({"handler": "boxed", "scheduling": scheduling}))).await;
+    site.api().create(runtime_class("boxed", &scheduling)).await;
     let agent = site.agent_in(enrolled("boxed")).await;
     assert_exactly(&agent, json!({"runtimeClassName": "boxed"}), &RED_FENCED).await;
 }
@@ -61,7 +58,7 @@ async fn a_whitelist(site: &Site) {
     let agent = site.agent_in(listed).await;
     // A dry run, as the stock controller is the administrator here and would have its pods refused.
     let stored = site.api().create(agent.manifest()).dry_run().await;
-    assert_eq!(stored["spec"]["template"]["spec"]["affinity"], requiring(&json!([in_pool("red")]))["affinity"]);
+    assert_eq!(stored["spec"]["template"]["spec"]["affinity"], requiring(&[in_pool("red")])["affinity"]);
 }
 
 async fn a_policy(site: &Site) {
@@ -69,19 +66,15 @@ async fn a_policy(site: &Site) {
     let nodes = json!({"matchExpressions": [{"key": "pool", "operator": "NotIn", "values": ["red"]}]});
     enact(site.api(), "not-red", json!({"namespaces": ["policy"], "nodes": nodes})).await;
     let agent = site.agent_in(enrolled("policy")).await;
-    assert_exactly(&agent, requiring(&json!([in_pool("red"), {}, in_pool("blue")])), &["elm"]).await;
+    assert_exactly(&agent, requiring(&[in_pool("red"), json!({}), in_pool("blue")]), &["elm"]).await;
 }
 
 /// The template names its nodes, so that some of its terms look like the probe's pin.
 async fn a_policy_is_edited_and_deleted(site: &Site) {
-    let only = |pools: &[&str]| {
-        let nodes = json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": pools}]});
-        json!({"namespaces": ["named"], "nodes": nodes})
-    };
+    let only = |pools: &[&str]| json!({"namespaces": ["named"], "nodes": among("pool", pools)});
     enact(site.api(), "pools", only(&["red"])).await;
     let agent = site.agent_in(enrolled("named")).await;
-    let named = |node| json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
-    assert_exactly(&agent, requiring(&json!([named("ash"), named("elm")])), &RED).await;
+    assert_exactly(&agent, requiring(&[pin("ash"), pin("elm")]), &RED).await;
     enact(site.api(), "pools", only(&["red", "blue"])).await;
     agent.settles_on(&["ash", "elm"]).await;
     assert!(!record(&agent).await.unwrap().contains("metadata.name"));
@@ -95,13 +88,8 @@ async fn a_policy_is_edited_and_deleted(site: &Site) {
 async fn the_prober_makes_only_dry_runs(site: &Site) {
     let prober = site.webhook.user.api();
     // In a namespace that no hook covers, too.
-    let refusal = eventually("the policy is in force", async || {
-        let real = pod("kube-system", &format!("real-{}", fastrand::u32(..)));
-        prober.create(real).result().await.err().ok_or("it is not")
-    })
-    .await;
-    assert_eq!(refusal.code, 403);
-    assert!(refusal.message.contains("may create pods only as dry runs"), "{}", refusal.message);
+    let real = || prober.create(pod("kube-system", &format!("real-{}", fastrand::u32(..))));
+    assert_eq!(eventually_refused("may create pods only as dry runs", real).await.code, 403);
     prober.create(pod("kube-system", "dry")).dry_run().await;
     site.api().create(pod("kube-system", "from-another-user")).await;
 }

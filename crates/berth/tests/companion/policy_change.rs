@@ -5,9 +5,8 @@ use std::time::Instant;
 use berth_placement::companion::Signal;
 use berth_testbed::*;
 
-use crate::common::{SELECTOR, monitor};
+use crate::common::*;
 use crate::site::*;
-use crate::stage::{A_WHILE, HASH};
 
 #[tokio::test]
 async fn pods_follow_the_policy_and_none_restarts() {
@@ -50,7 +49,7 @@ async fn one_change_after_another(site: &Site) {
     has_revisions(&agent, 1).await;
     // The pod on `fir` may stay, as its taint only keeps new pods away.
     agent.runs_on(&ALL).await;
-    assert_eq!(losses(&agent).await, ["elm"]);
+    assert_eq!(agent.losses().await, ["elm"]);
     let managers = agent.get().await["metadata"]["managedFields"].to_string();
     assert!(!managers.contains(Signal::PREFIX), "{managers}");
 }
@@ -86,7 +85,7 @@ async fn a_typo_removes_no_pod(site: &Site, port: &Port) {
     agent.annotate_namespace(SELECTOR, "pool=red").await;
     agent.settles_on(&RED_FENCED).await;
     agent.event("StrandedPodDeleted", "could never start on fir").await;
-    assert_eq!(losses(&agent).await, ["fir"]);
+    assert_eq!(agent.losses().await, ["fir"]);
 }
 
 /// No node is eligible afterwards, but no pod has to go, so nothing holds the rewrite back.

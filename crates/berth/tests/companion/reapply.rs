@@ -3,10 +3,8 @@
 use berth_testbed::*;
 use futures_util::future::join_all;
 
-use crate::common::SELECTOR;
-use crate::fixture::exists;
+use crate::common::*;
 use crate::site::*;
-use crate::stage::{Agent, image, in_pool, requiring};
 
 #[derive(Clone, Copy, Debug)]
 enum Tool {
@@ -55,7 +53,7 @@ impl Tool {
 async fn an_unchanged_manifest_restarts_nothing_and_conflicts_with_nothing() {
     let site = Site::start().await;
     let _controller = site.controller(&["--evict-delay=0"]).await;
-    let lists = requiring(&json!([in_pool("red"), in_pool("blue")])).merge(json!({"tolerations": [exists("mine")]}));
+    let lists = requiring(&[in_pool("red"), in_pool("blue")]).merge(json!({"tolerations": [exists("mine")]}));
     let tools = [Tool::ClientSide, Tool::ServerSide, Tool::Replace, Tool::Helm, Tool::HelmClientSide];
     let with_lists = tools.map(|tool| (tool, "lists", lists.clone()));
     let bare = [Tool::ClientSide, Tool::ServerSide].map(|tool| (tool, "bare", json!({"affinity": {}})));
@@ -74,14 +72,8 @@ async fn live_with(site: &Site, tool: Tool, name: &str, spec: Value) {
     agent.settles_on(&ALL).await;
     tool.assert_changes_nothing(site, &agent, &manifest).await;
 
-    let meta = json!({"namespace": agent.namespace, "name": "pods"});
-    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": meta, "spec": {"hard": {"pods": "3"}}});
-    site.api().create(quota).await;
-    eventually("the quota is full", async || {
-        let refusal = site.api().create(pod(&agent.namespace, "extra")).dry_run().result().await.err();
-        refusal.filter(|refusal| refusal.message.contains("exceeded quota")).ok_or("it is not")
-    })
-    .await;
+    site.api().create(pod_quota(&agent.namespace, 3)).await;
+    eventually_refused("exceeded quota", || site.api().create(pod(&agent.namespace, "extra")).dry_run()).await;
     tool.assert_changes_nothing(site, &agent, &manifest).await;
     agent.assert_no_bound_pod_was_deleted().await;
 

@@ -4,9 +4,7 @@ use berth_controller::Mode;
 use berth_placement::companion::{ENABLED, NAMESPACE_LABEL, RECORD_ANNOTATION};
 use berth_testbed::*;
 
-use crate::common::{DEFAULTS, SELECTOR, berth, user_with};
-use crate::fixture::{Server, listing};
-use crate::stage::{Agent, Stage, started};
+use crate::common::*;
 
 /// The red pool without and with a toleration of `fence`.
 pub(crate) const RED: [&str; 1] = ["ash"];
@@ -34,7 +32,7 @@ impl Site {
         let cluster = Cluster::builder().plugins(plugins).scheduler().start().await;
         let stock = cluster.controller_manager(["daemonset", "resourcequota"]).spawn();
         let fir = node("fir").label("pool", "red").taint("fence", "on", "NoSchedule");
-        cluster.api().create_all(crate::stage::two_nodes().into_iter().chain([fir])).await;
+        cluster.api().create_all(two_nodes().into_iter().chain([fir])).await;
 
         let mut webhook = Server::prepare(&cluster).await;
         let rights = berth_webhook::rights().into_iter().chain(berth_webhook::companion::rights());
@@ -111,9 +109,4 @@ pub(crate) fn recording(text: &str) -> Value {
 /// Waits until the superseded revisions are gone.
 pub(crate) async fn has_revisions(agent: &Agent, count: usize) {
     eventually_eq(&format!("{} has its revisions", agent.key), count, async || agent.revisions().await.len()).await;
-}
-
-/// The nodes on which a pod was deleted, in order.
-pub(crate) async fn losses(agent: &Agent) -> Vec<String> {
-    agent.history.deleted().await.iter().filter_map(Object::node_name).map(str::to_owned).collect()
 }

@@ -2,8 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::common::{DEFAULTS, SELECTOR};
-use crate::stage::*;
+use crate::common::*;
 
 async fn assert_exactly(stage: &Stage, agent: &Agent, before: &Requests, nodes: &[String]) {
     assert!(stage.rollout(agent, "status").await.contains("successfully rolled out"));
@@ -82,9 +81,8 @@ async fn added_tolerations_open_nodes() {
 async fn a_runtime_class_selects_and_tolerates_on_a_default_cluster() {
     let fenced = |(index, node): (usize, Value)| if index < 3 { node.taint("fence", "on", "NoSchedule") } else { node };
     let stage = Stage::new(nodes(10, 3).into_iter().enumerate().map(fenced)).await;
-    let scheduling = json!({"nodeSelector": {"pool": "red"}, "tolerations": [{"key": "fence", "operator": "Exists"}]});
-    let class = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "boxed"}});
-    stage.api().create(class.merge(json!({"handler": "boxed", "scheduling": scheduling}))).await;
+    let scheduling = json!({"nodeSelector": {"pool": "red"}, "tolerations": [exists("fence")]});
+    stage.api().create(runtime_class("boxed", &scheduling)).await;
     let agent = stage.agent("orchard").await;
     let _berth = stage.berth(&[]).await;
     let before = stage.api().requests().await;
@@ -100,12 +98,7 @@ async fn a_runtime_class_selects_and_tolerates_on_a_default_cluster() {
 #[tokio::test]
 async fn a_cluster_default_selector_that_no_object_shows_is_followed() {
     let files = Scratch::new();
-    let plugin = json!({"podNodeSelectorPluginConfig": {"clusterDefaultNodeSelector": "pool=red"}});
-    let config = json!({
-        "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration",
-        "plugins": [{"name": "PodNodeSelector", "configuration": plugin}],
-    });
-    let builder = Cluster::builder().admission_config(files.write("admission.json", config.to_string()));
+    let builder = Cluster::builder().flag(selector_config(&files, &json!({"clusterDefaultNodeSelector": "pool=red"})));
     let stage = Stage::on(builder, two_nodes()).await;
     let _berth = stage.berth(&[]).await;
     let (plain, exempt) =

@@ -2,8 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::common::SELECTOR;
-use crate::stage::*;
+use crate::common::*;
 
 const RED: usize = 20;
 
@@ -13,15 +12,6 @@ async fn confined(builder: ClusterBuilder) -> (Stage, Agent, Proxy) {
     stage.api().create(agent.manifest().merge(rolling(4, 0))).await;
     let proxy = Proxy::start_as(&stage.cluster, &stage.user).await;
     (stage, agent, proxy)
-}
-
-/// Lets `count` creates through, and holds back the replies to the rest.
-fn stall_after(proxy: &Proxy, count: u32) {
-    let mut creates = 0;
-    proxy.script(move |request| {
-        creates += u32::from(request.creates_pod());
-        if request.creates_pod() && creates > count { Fault::HoldReply } else { Fault::Pass }
-    });
 }
 
 async fn assert_rolled_cleanly(agent: &Agent) {

@@ -3,9 +3,8 @@
 use berth_testbed::*;
 use futures_util::future::join_all;
 
-use crate::common::{DEFAULTS, SELECTOR};
+use crate::common::*;
 use crate::rollouts::fail_broken_images;
-use crate::stage::*;
 
 #[derive(Clone, Copy, Debug)]
 enum State {

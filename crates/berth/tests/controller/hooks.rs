@@ -3,7 +3,7 @@
 use berth_testbed::*;
 use futures_util::future::join_all;
 
-use crate::stage::*;
+use crate::common::*;
 
 type Script = fn(&Review) -> Verdict;
 
@@ -21,7 +21,7 @@ fn terms(review: &Review) -> Vec<Value> {
 }
 
 fn replace_affinity(review: &Review) -> Verdict {
-    edited(review, requiring(&json!([in_pool("red")])))
+    edited(review, requiring(&[in_pool("red")]))
 }
 
 fn has_hostname_selector(review: &Review) -> bool {
@@ -125,13 +125,11 @@ async fn hooks_that_edit_affinity() {
         ),
         case("narrows", 3, 0, |review| {
             let own = terms(review).pop().unwrap_or(json!({}));
-            edited(review, requiring(&json!([own.merge(in_pool("red"))])))
+            edited(review, requiring(&[own.merge(in_pool("red"))]))
         }),
         case("replaces", 3, 0, replace_affinity),
         case("removes", 7, 0, |review| edited(review, json!({"affinity": null}))),
-        case("appends", 3, 0, |review| {
-            edited(review, requiring(&json!([terms(review), vec![in_pool("red")]].concat())))
-        }),
+        case("appends", 3, 0, |review| edited(review, requiring(&[terms(review), vec![in_pool("red")]].concat()))),
         Case { operations: &["CREATE", "UPDATE"], ..case("replaces-on-update-too", 3, 0, replace_affinity) },
         case("forbids-hostname", 3, 0, |review| {
             if has_hostname_selector(review) { deny("no hostnames") } else { replace_affinity(review) }

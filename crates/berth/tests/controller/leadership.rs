@@ -4,9 +4,8 @@ use berth_controller::Mode;
 use berth_testbed::*;
 use futures_util::future::join_all;
 
-use crate::common::{berth, monitor, user_with};
+use crate::common::*;
 use crate::handover::suffering;
-use crate::stage::*;
 
 fn candidate(user: &User, lease_duration: &str) -> Program {
     let program = berth(["controller", "--mode=takeover", "--log-level=debug"]).flag("--kubeconfig", user.kubeconfig());
@@ -51,11 +50,7 @@ async fn a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes() {
     let stage = Stage::new(nodes(30, 0)).await;
     let agent = stage.agent("orchard").await;
     let proxy = Proxy::start_as(&stage.cluster, &stage.user).await;
-    let mut creates = 0;
-    proxy.script(move |request| {
-        creates += u32::from(request.creates_pod());
-        if request.creates_pod() && creates > 3 { Fault::HoldReply } else { Fault::Pass }
-    });
+    stall_after(&proxy, 3);
     let frozen = started(candidate(&proxy, "9s")).await;
     agent.create().await;
     eventually_eq("the wave is waiting", 7, async || agent.pods().await.len()).await;

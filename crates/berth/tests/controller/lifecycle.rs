@@ -2,8 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::common::SELECTOR;
-use crate::stage::*;
+use crate::common::*;
 
 /// An agent in a plain namespace and one in a confined namespace, each with the nodes that it should get.
 pub(crate) async fn plain_and_confined(stage: &Stage, count: usize, red: usize) -> [(Agent, Vec<String>); 2] {
@@ -61,8 +60,7 @@ async fn pods_follow_labels_selectors_and_affinity() {
     let _berth = stage.berth(&[]).await;
     let (by_selector, by_affinity) = (stage.agent("selector").await, stage.agent("affinity").await);
     by_selector.create_with(json!({"nodeSelector": {"pool": "red"}})).await;
-    let by_name = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n0002"]}]});
-    by_affinity.create_with(requiring(&json!([in_pool("red"), by_name]))).await;
+    by_affinity.create_with(requiring(&[in_pool("red"), pin("n0002")])).await;
     by_selector.settles_on(&names(0)).await;
     by_affinity.settles_on(&["n0002"]).await;
 

@@ -1,6 +1,6 @@
 //! `berth controller` against the real API server, scheduler and stock controller.
 
-#![expect(clippy::unwrap_used, reason = "a panic is how a fixture fails its test")]
+#![cfg(test)]
 
 mod admission;
 #[path = "../common/mod.rs"]
@@ -14,5 +14,4 @@ mod policy_change;
 mod refusals;
 mod revisions;
 mod rollouts;
-mod stage;
 mod startup;

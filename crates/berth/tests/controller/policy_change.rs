@@ -2,9 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::common::SELECTOR;
-use crate::refusals::fill_quota;
-use crate::stage::*;
+use crate::common::*;
 
 async fn red_agent(stage: &Stage, name: &str, red: usize) -> Agent {
     let agent = stage.agent_in(namespace(name).annotation(SELECTOR, "pool=red")).await;
@@ -50,7 +48,7 @@ async fn renaming_a_pool_after_its_policy_costs_no_pod_even_if_the_change_cannot
     let (full, silent) = (red_agent(&stage, "full", 3).await, stage.agent("silent").await);
     silent.create().await;
     silent.settles_on(&names(3)).await;
-    fill_quota(&stage, &full, 3).await;
+    fill_quota(stage.api(), &full.namespace, 3).await;
     full.annotate_namespace(SELECTOR, "pool=crimson").await;
     full.condition("AdmissionRefused", "exceeded quota").await;
     stage.quiet().await;

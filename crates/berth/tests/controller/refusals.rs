@@ -2,33 +2,13 @@
 
 use berth_testbed::*;
 
-use crate::common::SELECTOR;
-use crate::stage::*;
-
-/// With no quota controller running, the test keeps the quota's books.
-pub(crate) async fn fill_quota(stage: &Stage, agent: &Agent, pods: u32) {
-    let (count, key) = (json!({"pods": pods.to_string()}), format!("{}/pods", agent.namespace));
-    let meta = json!({"namespace": agent.namespace, "name": "pods"});
-    stage
-        .api()
-        .create(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": meta, "spec": {"hard": count}}))
-        .await;
-    stage
-        .api()
-        .patch(RESOURCE_QUOTA, &key, json!({"status": {"hard": count, "used": count}}))
-        .subresource("status")
-        .await;
-    eventually("the quota holds", async || {
-        stage.api().create(pod(&agent.namespace, "test")).dry_run().result().await.err().ok_or("it admits")
-    })
-    .await;
-}
+use crate::common::*;
 
 #[tokio::test]
 async fn a_full_quota_shows_in_status_and_backs_off_as_a_whole() {
     let stage = Stage::new(nodes(60, 0)).await;
     let (agent, other) = (stage.agent("orchard").await, stage.agent("other").await);
-    fill_quota(&stage, &agent, 0).await;
+    fill_quota(stage.api(), &agent.namespace, 0).await;
     let _berth = stage.berth(&[]).await;
     let before = stage.api().requests().await;
     agent.create().await;
@@ -57,7 +37,7 @@ async fn a_restart_at_full_quota_keeps_the_answer_or_reads_it_from_the_pods() {
     for agent in [&saved, &unsaved] {
         agent.create().await;
         agent.settles_on(&names(2)).await;
-        fill_quota(&stage, agent, 2).await;
+        fill_quota(stage.api(), &agent.namespace, 2).await;
     }
     berth.stop(Signal::TERM).await.success();
     let forget = json!({"metadata": {"annotations": {"berth.dev/admission": null}}});
@@ -97,8 +77,8 @@ async fn a_refused_node_backs_off_alone_until_it_changes() {
     let _hook = Webhook::mutating("spoil").namespace("spoiling").start(stage.api(), spoil).await;
     // Affinity that only the unpinned probe gets must not confine the DaemonSet to the refused nodes.
     let if_absent = |review: &Review| {
-        let picked = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n0000", "n0006", "n0007"]}]});
-        let edited = review.object.clone().pod_spec(requiring(&json!([picked])));
+        let picked = among("kubernetes.io/hostname", &["n0000", "n0006", "n0007"]);
+        let edited = review.object.clone().pod_spec(requiring(&[picked]));
         if target(&review.object).is_some() { Verdict::Allow } else { Verdict::Mutate(edited) }
     };
     let _if_absent = Webhook::mutating("if-absent").namespace("refusing").start(stage.api(), if_absent).await;
@@ -157,7 +137,7 @@ async fn a_hook_that_is_down_costs_no_pod() {
     let stage = Stage::new(two_nodes()).await;
     let (closed, open) = (stage.agent("closed").await, stage.agent("open").await);
     let grant = |review: &Review| {
-        let spec = json!({"nodeSelector": {"pool": "red"}, "tolerations": [{"key": "fence", "operator": "Exists"}]});
+        let spec = json!({"nodeSelector": {"pool": "red"}, "tolerations": [exists("fence")]});
         Verdict::Mutate(review.object.clone().pod_spec(spec))
     };
     stage.set_taint("ash", Some("NoExecute")).await;
@@ -203,10 +183,7 @@ async fn a_daemon_set_whose_calls_hang_or_whose_namespace_is_closing_holds_up_no
     closing.settles_on(&BOTH).await;
 
     stage.api().delete(NAMESPACE, "closing").await;
-    eventually("the namespace is closed", async || {
-        stage.api().create(pod("closing", "test")).dry_run().result().await.err().ok_or("it admits")
-    })
-    .await;
+    eventually_refused("being terminated", || stage.api().create(pod("closing", "test")).dry_run()).await;
     stage.api().delete(POD, &closing.pod_on("ash").await.key()).await;
     closing.reports(json!({"desiredNumberScheduled": 2, "currentNumberScheduled": 1})).await;
     fine.create().await;

@@ -2,7 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::stage::*;
+use crate::common::*;
 
 /// A copy of `revision` that can be created under another name.
 fn copy(revision: &Value, name: &str, hash: &str, number: i64) -> Value {

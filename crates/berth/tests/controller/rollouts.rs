@@ -2,9 +2,8 @@
 
 use berth_testbed::*;
 
-use crate::common::SELECTOR;
+use crate::common::*;
 use crate::lifecycle::plain_and_confined;
-use crate::stage::*;
 
 /// Pods with the image `broken` never become ready.
 pub(crate) fn fail_broken_images(stage: &Stage) {
@@ -127,7 +126,7 @@ async fn under_surge_a_pod_on_a_newly_untolerated_node_stays_until_others_are_av
         Stage::new([node("ash").taint("old", "", "NoSchedule"), node("elm").taint("new", "", "NoSchedule")]).await;
     let _berth = stage.berth(&[]).await;
     let agent = stage.agent("orchard").await;
-    let tolerating = |key: &str| json!({}).pod_spec(json!({"tolerations": [{"key": key, "operator": "Exists"}]}));
+    let tolerating = |key: &str| json!({}).pod_spec(json!({"tolerations": [exists(key)]}));
     stage.api().create(agent.manifest().merge(rolling(0, 1)).merge(tolerating("old"))).await;
     agent.settles_on(&["ash"]).await;
     stage.kubelet.script(|pod| if pod.node_name() == Some("elm") { Fate::Unready } else { Fate::Ready });
@@ -153,6 +152,6 @@ async fn helm_waits_for_a_confined_daemon_set() {
             stage.cluster.helm(["upgrade", "--install", "--wait", "--namespace=orchard", "agent"]).arg(chart.path());
         helm.flag("--set", format!("image={image}")).run().await.success();
         let pods = agent.pods().await;
-        assert!(pods.len() == 2 && pods.iter().all(|pod| pod.is_ready() && crate::stage::image(pod) == image));
+        assert!(pods.len() == 2 && pods.iter().all(|pod| pod.is_ready() && crate::common::image(pod) == image));
     }
 }

@@ -3,16 +3,7 @@
 use berth_controller::Mode;
 use berth_testbed::*;
 
-use crate::common::{berth, user_with};
-
-async fn assert_fails(program: Program, cause: &str) {
-    let Output { code, stdout, stderr } = program.run().await;
-    let errors: Vec<_> = stderr.lines().filter(|line| line.starts_with("error: ")).collect();
-    assert!(
-        code == Some(2) && stdout.is_empty() && errors.len() == 1 && errors[0].contains(cause),
-        "{code:?}: {stderr}"
-    );
-}
+use crate::common::*;
 
 fn takeover() -> Program {
     berth(["controller", "--mode=takeover", "--startup-timeout=0"])

@@ -1,6 +1,5 @@
 //! `berth audit` on dumps.
 
-use crate::fixture::{DEFAULTS, WHITELIST, policy};
 use crate::*;
 
 const FENCE: &str = r#"[{"key": "fence", "operator": "Exists"}]"#;

@@ -3,7 +3,6 @@
 //! A Pod is created once for each node, pinned to it, and the scheduler binds exactly the copies whose
 //! node is eligible. `BERTH_SEED` chooses another cluster.
 
-use crate::fixture::{Server, enact, install_crd, policy};
 use crate::generate::Generator;
 use crate::*;
 
@@ -91,10 +90,8 @@ async fn compare(mut cluster: Cluster, mut generator: Generator, policies: Vec<V
 fn pinned(pod: &Value, node: &str) -> Value {
     let own =
         pod.pointer("/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms");
-    let mut terms = own.cloned().unwrap_or(json!([{}]));
-    for term in terms.as_array_mut().unwrap() {
-        term["matchFields"] = json!([{"key": "metadata.name", "operator": "In", "values": [node]}]);
-    }
+    let own = own.and_then(Value::as_array).cloned().unwrap_or(vec![json!({})]);
+    let terms: Vec<_> = own.into_iter().map(|term| term.merge(pin(node))).collect();
     let name = format!("{}-{node}", pod.name());
     pod.clone().pod_spec(requiring(&terms)).label("app", pod.name()).merge(json!({"metadata": {"name": name}}))
 }

@@ -1,12 +1,11 @@
 //! `berth explain` on files.
 
-use crate::fixture::policy;
 use crate::*;
 
 #[tokio::test]
 async fn each_node_falls_to_its_first_obstacle_and_each_obstacle_has_its_origin() {
     let fit = |name| node(name).label("pool", "red").label("disk", "fast").label("zone", "a").label("sandbox", "on");
-    let fast = json!([{"matchExpressions": [{"key": "disk", "operator": "In", "values": ["fast"]}]}]);
+    let fast = [among("disk", &["fast"])];
     let objects = [
         fit("good"),
         node("bare"),

@@ -2,7 +2,6 @@
 
 use fastrand::Rng;
 
-use crate::fixture::{DEFAULTS, WHITELIST};
 use crate::*;
 
 const GPU: &str = "example.com/gpu";
@@ -99,7 +98,7 @@ impl Generator {
     /// The name and spec of each policy.
     pub(crate) fn policies(&mut self) -> Vec<(&'static str, Value)> {
         let one = |tier| {
-            let denied = json!([{"key": "vault", "operator": "Exists"}]);
+            let denied = json!([exists("vault")]);
             let tolerations =
                 if tier == "a" { json!({"denied": denied}) } else { json!({"default": self.tolerations()}) };
             let spec = json!({
@@ -123,7 +122,7 @@ impl Generator {
         }
         if self.one_in(3) {
             let terms = (0..self.0.usize(1..3)).map(|_| json!({"matchExpressions": [self.requirement()]}));
-            workload = workload.pod_spec(requiring(&terms.collect()));
+            workload = workload.pod_spec(requiring(&terms.collect::<Vec<_>>()));
         }
         if self.one_in(3) {
             workload = workload.pod_spec(json!({"tolerations": self.tolerations()}));

@@ -1,6 +1,5 @@
 //! The three commands against a real cluster. Starting one costs more than the cases do, so they share it.
 
-use crate::fixture::{Server, WHITELIST, policy};
 use crate::*;
 
 fn ask(user: &User, arguments: &str) -> Program {
@@ -119,17 +118,13 @@ async fn another_admission_step_is_seen(cluster: &Cluster) {
 async fn frozen_pods_are_those_that_the_api_server_freezes(cluster: &Cluster) {
     let api = cluster.api();
     api.create(namespace("frozen")).await;
-    let tolerating =
-        |name, key: &str| pod("frozen", name).pod_spec(json!({"tolerations": [{"key": key, "operator": "Exists"}]}));
+    let tolerating = |name, key: &str| pod("frozen", name).pod_spec(json!({"tolerations": [exists(key)]}));
     api.create_all([tolerating("listed", "fence"), tolerating("unlisted", "vault")]).await;
-    let whitelist = json!([{"key": "fence", "operator": "Exists"}, {"operator": "Exists", "effect": "NoExecute"}]);
+    let whitelist = json!([exists("fence"), {"operator": "Exists", "effect": "NoExecute"}]);
     api.apply(namespace("frozen").annotation(WHITELIST, &whitelist.to_string())).await;
-    let label = async |key| api.patch(POD, key, json!({"metadata": {"labels": {"a": "b"}}})).dry_run().result().await;
-    eventually_eq("the whitelist holds", Some(500), async || {
-        label("frozen/unlisted").await.err().map(|error| error.code)
-    })
-    .await;
-    label("frozen/listed").await.unwrap();
+    let label = |key| api.patch(POD, key, json!({}).label("a", "b")).dry_run();
+    eventually_refused("conflict with its namespace whitelist", || label("frozen/unlisted")).await;
+    label("frozen/listed").await;
 
     let findings = report(ask(cluster, "audit -n frozen --in-tree")).await["findings"].take();
     assert_eq!(each(&findings, "code"), ["PodNotUpdatable", "PodOutsidePolicy"]);
@@ -169,16 +164,7 @@ async fn limited_rights_are_reported(cluster: &Cluster) {
 }
 
 async fn a_full_quota_is_no_verdict(cluster: &Cluster) {
-    let (api, full) = (cluster.api(), json!({"hard": {"pods": "0"}, "used": {"pods": "0"}}));
-    let quota =
-        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": "orchard", "name": "none"}});
-    api.create(quota.merge(json!({"spec": {"hard": full["hard"]}}))).await;
-    api.patch(RESOURCE_QUOTA, "orchard/none", json!({"status": full})).subresource("status").await;
-    eventually("the quota holds", async || match api.create(pod("orchard", "a")).dry_run().result().await {
-        Err(error) if error.message.contains("exceeded quota") => Ok(()),
-        other => Err(format!("{other:?}")),
-    })
-    .await;
+    fill_quota(cluster.api(), "orchard", 0).await;
     let found = report(ask(cluster, "plan --live -n orchard")).await["workloads"][0].take();
     assert_eq!(json!([found["admitted"], found["nodes"]]), json!([null, ["ash"]]));
     assert_has(&found["reasons"], "exceeded quota");
@@ -188,8 +174,8 @@ async fn a_full_quota_is_no_verdict(cluster: &Cluster) {
 async fn on_a_cluster_with_berths_webhook() {
     let cluster = Cluster::start().await;
     let api = cluster.api();
-    let blanket = limited_to(&json!({"cpu": "1m"}))
-        .merge(json!({"tolerations": [{"operator": "Exists"}, {"key": "fence", "operator": "Exists"}]}));
+    let blanket =
+        limited_to(&json!({"cpu": "1m"})).merge(json!({"tolerations": [{"operator": "Exists"}, exists("fence")]}));
     api.create_all(with_nodes([pod("default", "overlapping").pod_spec(blanket)])).await;
     let _server = Server::install(&cluster, &[]).await;
     api.create(namespace("orchard").annotation(WHITELIST, r#"[{"key": "fence", "operator": "Exists"}]"#)).await;

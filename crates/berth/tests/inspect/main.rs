@@ -8,8 +8,6 @@ mod command_line;
 mod common;
 mod differential;
 mod explain;
-#[path = "../webhook/fixture.rs"]
-mod fixture;
 mod generate;
 mod input;
 mod live;
@@ -21,7 +19,7 @@ use std::fmt::Write;
 
 use berth_testbed::*;
 
-use crate::fixture::{SELECTOR, berth};
+use crate::common::*;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -60,7 +58,7 @@ fn assert_has(text: &(impl ToString + ?Sized), wanted: &str) {
 
 /// The nodes `ash` (pool=red) and `elm` (pool=blue), then `others`.
 fn with_nodes(others: impl IntoIterator<Item = Value>) -> Vec<Value> {
-    [node("ash").label("pool", "red"), node("elm").label("pool", "blue")].into_iter().chain(others).collect()
+    two_nodes().into_iter().chain(others).collect()
 }
 
 /// The namespace `orchard`, confined to `ash`.
@@ -89,32 +87,11 @@ fn workload(kind: &str, namespace: &str, name: &str) -> Value {
 /// A pod of the DaemonSet `orchard/agent`, pinned to `node` and not yet bound.
 fn daemon_pod(node: &str) -> Value {
     let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1", "controller": true});
-    let pin = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
     let pod = pod("orchard", &format!("agent-{node}")).merge(json!({"metadata": {"ownerReferences": [owner]}}));
-    stored(pod.pod_spec(requiring(&json!([pin]))))
-}
-
-/// A pod spec with these required node affinity terms.
-fn requiring(terms: &Value) -> Value {
-    json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})
+    stored(pod.pod_spec(requiring(&[pin(node)])))
 }
 
 /// A pod spec whose one container has these limits.
 fn limited_to(limits: &Value) -> Value {
     json!({"containers": [{"name": "main", "image": "example.invalid/agent:1", "resources": {"limits": limits}}]})
-}
-
-fn runtime_class(name: &str, scheduling: &Value) -> Value {
-    json!({
-        "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
-        "metadata": {"name": name}, "handler": "runc", "scheduling": scheduling,
-    })
-}
-
-/// Writes an AdmissionConfiguration with this `podNodeSelectorPluginConfig`, and returns the flag that names it.
-fn selector_config(files: &Scratch, config: &Value) -> String {
-    let plugin = json!({"name": "PodNodeSelector", "configuration": {"podNodeSelectorPluginConfig": config}});
-    let config =
-        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": [plugin]});
-    format!("--admission-control-config-file={}", files.write("admission.json", config.to_string()).display())
 }

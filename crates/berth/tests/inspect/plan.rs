@@ -1,6 +1,5 @@
 //! `berth plan` on files.
 
-use crate::fixture::{DEFAULTS, WHITELIST, policy};
 use crate::*;
 
 #[tokio::test]
@@ -24,7 +23,7 @@ async fn every_kind_is_planned_and_only_a_daemon_set_is_stranded() {
 
 #[tokio::test]
 async fn each_source_of_tolerations_opens_nodes_that_the_stock_controller_misses() {
-    let tolerate = json!([{"key": "example.com/gpu", "operator": "Exists"}]);
+    let tolerate = json!([exists("example.com/gpu")]);
     let objects = with_nodes([
         node("oak").taint("example.com/gpu", "", "NoSchedule"),
         namespace("plain"),

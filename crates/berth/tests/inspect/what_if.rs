@@ -1,6 +1,5 @@
 //! `berth plan` with a proposal beside a dump.
 
-use crate::fixture::policy;
 use crate::*;
 
 fn dump() -> Vec<Value> {

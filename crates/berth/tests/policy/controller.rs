@@ -2,9 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::among;
-use crate::fixture::*;
-use crate::stage::{Stage, two_nodes};
+use crate::common::*;
 
 #[tokio::test]
 async fn a_policy_edit_makes_the_controller_probe_again() {
@@ -29,8 +27,7 @@ async fn a_policy_edit_makes_the_controller_probe_again() {
     agent.create().await;
     agent.runs_on(&["ash"]).await;
     let first = agent.pod_on("ash").await;
-    let pin = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["ash"]}]});
-    assert_eq!(first["spec"]["affinity"], crate::requiring(&[pin.merge(among("pool", &["red"]))])["affinity"]);
+    assert_eq!(first["spec"]["affinity"], requiring(&[pin("ash").merge(among("pool", &["red"]))])["affinity"]);
 
     allow(&["red", "blue", "green"], json!([exists("spot")])).await;
     agent.runs_on(&["ash", "elm", "fir"]).await;

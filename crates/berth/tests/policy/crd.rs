@@ -2,8 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::among;
-use crate::fixture::*;
+use crate::common::*;
 
 #[tokio::test]
 async fn the_api_server_refuses_a_policy_that_cannot_work() {

@@ -2,8 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::fixture::*;
-use crate::{among, requiring};
+use crate::common::*;
 
 #[tokio::test]
 async fn policies_narrow_default_and_refuse() {
@@ -26,7 +25,6 @@ async fn every_term_is_narrowed(api: &Api) {
     enact(api, "red", json!({"namespaces": ["red"], "nodes": {"matchLabels": {"pool": "red"}}})).await;
     let (red, fast) = (among("pool", &["red"]), among("disk", &["fast"]));
     let both = json!({"matchExpressions": [fast["matchExpressions"][0], red["matchExpressions"][0]]});
-    let pin = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["ash"]}]});
     let apart = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "a"}]}}});
     let preferring = json!({"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": fast}]}}});
     for (spec, terms) in [
@@ -34,7 +32,7 @@ async fn every_term_is_narrowed(api: &Api) {
         (apart, vec![red.clone()]),
         (preferring, vec![red.clone()]),
         (requiring(&[fast, json!({}), red.clone()]), vec![both, json!({}), red.clone()]),
-        (requiring(std::slice::from_ref(&pin)), vec![pin.merge(red)]),
+        (requiring(&[pin("ash")]), vec![pin("ash").merge(red)]),
     ] {
         let expected = spec.clone().merge(requiring(&terms));
         assert_eq!(admitted(api, "red", spec).await["affinity"], expected["affinity"]);

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use berth_testbed::*;
 
-use crate::among;
-use crate::fixture::*;
+use crate::common::*;
 
 #[tokio::test]
 async fn status_follows_the_cluster_and_then_rests() {

@@ -2,8 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::fixture::*;
-use crate::{among, requiring};
+use crate::common::*;
 
 const TERMS: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
 
@@ -33,7 +32,8 @@ async fn a_tenant_cannot_lift_the_limit() {
     let tenant = cluster.user("tenant", &["system:authenticated"]);
     let api = tenant.api();
 
-    assert_eq!(api.delete(POLICY, "tenants").refused().await.code, 403);
+    let refusal = api.delete(POLICY, "tenants").refused().await;
+    assert!(refusal.message.contains(r#"User "tenant" cannot delete"#), "{refusal}");
     not_by_annotations(api).await;
     not_by_labels(api).await;
     not_by_a_blanket_toleration(api).await;
@@ -58,11 +58,7 @@ async fn assert_lands_on_ash(api: &Api, key: &str) {
 async fn not_by_annotations(api: &Api) {
     let annotate = |annotations: Value| api.patch(NAMESPACE, "shop", json!({"metadata": {"annotations": annotations}}));
     annotate(json!({SELECTOR: "", WHITELIST: listing(&["vault"]), DEFAULTS: listing(&["vault"])})).await;
-    let refusal = eventually("the annotations apply", async || {
-        try_pod(api, "shop", json!({})).result().await.err().ok_or("not yet")
-    })
-    .await;
-    assert!(refusal.message.contains("PlacementPolicy tenants denies tolerating vault"), "{refusal}");
+    eventually_refused("PlacementPolicy tenants denies tolerating vault", || try_pod(api, "shop", json!({}))).await;
 
     annotate(json!({WHITELIST: "", DEFAULTS: ""})).await;
     let pod = eventually("the annotations apply", async || try_pod(api, "shop", json!({})).result().await).await;

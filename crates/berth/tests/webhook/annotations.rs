@@ -2,7 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::fixture::*;
+use crate::common::*;
 
 const STOCK_CONTROLLER: &str = "system:serviceaccount:kube-system:daemon-set-controller";
 
@@ -88,8 +88,7 @@ async fn a_whitelist_need_not_list_what_kubernetes_adds(api: &Api) {
     }
 
     let scheduling = json!({"tolerations": [exists("sandbox")]});
-    let class = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "boxed"}});
-    api.create(class.merge(json!({"handler": "boxed", "scheduling": scheduling}))).await;
+    api.create(runtime_class("boxed", &scheduling)).await;
     assert_refused(try_pod(api, "fenced", json!({"runtimeClassName": "boxed"})), &["tolerating sandbox"]).await;
 }
 

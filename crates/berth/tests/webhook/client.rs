@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::fixture::Server;
+use crate::common::*;
 
 pub(crate) const HTTP_1: &str = "http/1.1";
 pub(crate) const HTTP_2: &str = "h2";

@@ -2,8 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::fixture::*;
-use crate::stage::{Stage, two_nodes};
+use crate::common::*;
 
 #[tokio::test]
 async fn daemon_sets_run_under_a_toleration_whitelist() {

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use berth_testbed::*;
 use futures_util::{StreamExt, stream};
 
-use crate::fixture::{Server, config_flag, configuration, orchard};
-use crate::generate::{Generator, runtime_class};
+use crate::common::*;
+use crate::generate::{Generator, boxed};
 
 const NAMESPACES_PER_ROUND: usize = 120;
 /// Each round has a configuration of its own, which costs a restart of the API server.
@@ -39,7 +39,7 @@ async fn verdicts_agree_and_pods_are_equivalent() {
     let mut generate = Generator { rng, pod_level_resources: ours.minor().await >= 34 };
     let namespaces: Vec<_> = (0..rounds * NAMESPACES_PER_ROUND).map(|n| generate.namespace(&format!("n{n}"))).collect();
     // Before the webhook is there to refuse the malformed ones.
-    ours.api().create_all(namespaces.iter().cloned().chain([runtime_class()])).await;
+    ours.api().create_all(namespaces.iter().cloned().chain([boxed()])).await;
     let server = Server::install(&ours, &["--strict-compat", &config_flag(&file)]).await;
 
     let (mut tally, mut differences) = (BTreeMap::<_, usize>::new(), Vec::new());
@@ -48,7 +48,7 @@ async fn verdicts_agree_and_pods_are_equivalent() {
         files.write("admission.json", &config);
         let theirs =
             orchard(common().plugins(["PodNodeSelector", "PodTolerationRestriction"]).admission_config(&file)).await;
-        theirs.api().create_all(namespaces.iter().cloned().chain([runtime_class()])).await;
+        theirs.api().create_all(namespaces.iter().cloned().chain([boxed()])).await;
         server.process().wait_for_log_times("INFO reloaded", round + 1).await;
 
         let pods = namespaces

@@ -2,7 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::fixture::*;
+use crate::common::*;
 
 const STABLE_SELECTOR: &str = "scheduler.kubernetes.io/node-selector";
 const OPENSHIFT_SELECTOR: &str = "openshift.io/node-selector";
@@ -73,9 +73,9 @@ async fn bindings_are_checked_on_request(cluster: &Cluster, server: &Server) {
     }
 
     server.register(cluster, &["--exempt-namespace=berth", "--bindings"]).await;
-    eventually("bindings are checked", async || {
+    eventually_refused("node elm does not match", || {
         let [call, _] = bindings(api, "red", "plain", "elm");
-        call.result().await.err().ok_or("they are not")
+        call
     })
     .await;
     for (namespace, name, node, refusal) in [

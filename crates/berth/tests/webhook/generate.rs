@@ -3,7 +3,7 @@
 use berth_testbed::*;
 use fastrand::Rng;
 
-use crate::fixture::{DEFAULTS, SELECTOR, WHITELIST, configuration, exists};
+use crate::common::*;
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
@@ -16,11 +16,8 @@ pub(crate) struct Generator {
     pub(crate) pod_level_resources: bool,
 }
 
-pub(crate) fn runtime_class() -> Value {
-    json!({
-        "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "boxed"}, "handler": "boxed",
-        "scheduling": {"nodeSelector": {"disk": "red"}, "tolerations": [exists("fence")]},
-    })
+pub(crate) fn boxed() -> Value {
+    runtime_class("boxed", &json!({"nodeSelector": {"disk": "red"}, "tolerations": [exists("fence")]}))
 }
 
 impl Generator {

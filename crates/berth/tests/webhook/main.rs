@@ -10,12 +10,8 @@ mod client;
 mod common;
 mod controller;
 mod differential;
-mod fixture;
 mod flags;
 mod generate;
 mod server;
-#[path = "../controller/stage.rs"]
-#[expect(dead_code, reason = "the controller's own tests use the rest")]
-mod stage;
 mod updates;
 mod usage;

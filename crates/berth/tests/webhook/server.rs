@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::client::{Client, HTTP_1, HTTP_2, review};
-use crate::fixture::*;
+use crate::common::*;
 
 const SECRET: &str = "hunter2";
 
@@ -215,10 +215,9 @@ async fn what_the_watch_has_yet_to_show_is_looked_up(api: &Api, server: &Server,
         if expires { Fault::Expire } else { Fault::Pass }
     });
     proxy.cut_watches();
-    eventually("the node is forgotten", async || {
+    eventually_refused("node ash does not exist", || {
         proxy.release();
-        let refusal = try_pod(api, "doomed", json!({"nodeName": "ash"})).result().await.err();
-        refusal.filter(|refusal| refusal.message.contains("node ash does not exist")).ok_or("it is not")
+        try_pod(api, "doomed", json!({"nodeName": "ash"}))
     })
     .await;
 }

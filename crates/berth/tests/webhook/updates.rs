@@ -2,7 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::fixture::*;
+use crate::common::*;
 
 fn annotate(api: &Api, key: &str) -> Call {
     api.patch(POD, key, json!({"metadata": {"annotations": {"note": fastrand::u64(..).to_string()}}}))
@@ -17,8 +17,8 @@ fn tolerate(api: &Api, key: &str, toleration: &Value) -> Call {
 }
 
 async fn until_spot_is_refused(api: &Api, namespace: &str) {
-    let trial = async || try_pod(api, namespace, json!({"tolerations": [exists("spot")]})).result().await;
-    eventually("the whitelist is in force", async || trial().await.err().ok_or("it is not")).await;
+    let trial = || try_pod(api, namespace, json!({"tolerations": [exists("spot")]}));
+    eventually_refused("conflict with its namespace whitelist", trial).await;
 }
 
 /// Pods that were admitted before there was a rule, and the rules that came afterwards.

@@ -2,12 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::fixture::berth;
-
-async fn assert_fails(program: Program, cause: &str) {
-    let output = program.run().await;
-    assert!(output.code == Some(2) && output.stdout.is_empty() && output.stderr.contains(cause), "{cause}: {output}");
-}
+use crate::common::*;
 
 #[tokio::test]
 async fn the_webhook_does_not_start_on_a_bad_file() {

@@ -23,18 +23,18 @@ async fn pods_meet_their_scripted_fates_and_the_history_has_every_step() {
         "fails" => Fate::Failed,
         "held" => Fate::HoldDeletion,
         "slow" => Fate::Unready,
-        _ => Fate::Untouched,
+        _ => Fate::Ready,
     });
-    api.create_all(["fails", "held", "slow", "stuck"].map(bound)).await;
+    api.create_all(["fails", "held", "slow", "swift"].map(bound)).await;
     let unbound = "unbound Pending false";
-    let scripted = ["fails Failed false", "held Running true", "slow Running false", "stuck Pending false", unbound];
+    let scripted = ["fails Failed false", "held Running true", "slow Running false", "swift Running true", unbound];
     eventually_eq("the script is followed", scripted, async || states(api).await).await;
     assert!(api.get(POD, "default/held").await.condition("Ready").unwrap()["lastTransitionTime"].is_string());
     assert!(cluster.kubectl(["get", "pod", "held"]).run().await.success().contains("1/1"));
 
     api.delete(POD, "default/held").await;
-    api.delete(POD, "default/stuck").await;
-    eventually_eq("a deletion is finished", None, async || api.find(POD, "default/stuck").await).await;
+    api.delete(POD, "default/swift").await;
+    eventually_eq("a deletion is finished", None, async || api.find(POD, "default/swift").await).await;
     let held = async || api.find(POD, "default/held").await.is_some();
     consistently_eq("the other is held", Duration::from_millis(400), true, held).await;
 
@@ -43,7 +43,7 @@ async fn pods_meet_their_scripted_fates_and_the_history_has_every_step() {
     eventually_eq("the new script is followed", swapped, async || states(api).await).await;
 
     assert_eq!(history.created().await.len(), 4);
-    assert_eq!(history.deleted().await.iter().map(Object::name).collect::<Vec<_>>(), ["held", "stuck"]);
+    assert_eq!(history.deleted().await.iter().map(Object::name).collect::<Vec<_>>(), ["held", "swift"]);
     history.assert_always("the first pod exists", |pods| pods.iter().any(|pod| pod.name() == "unbound")).await;
     let briefly_false = history.assert_always("there are under five", |pods| pods.len() < 5);
     let panic = AssertUnwindSafe(briefly_false).catch_unwind().await.unwrap_err();

@@ -3,7 +3,7 @@ use berth_testbed::*;
 #[tokio::test]
 async fn each_fault_has_its_effect_on_the_client_and_on_the_cluster() {
     let cluster = Cluster::start().await;
-    let proxy = Proxy::start(&cluster).await;
+    let proxy = Proxy::start_as(&cluster, &cluster).await;
     let exists = async |name: &str| cluster.api().find(POD, &format!("default/{name}")).await.is_some();
     let arrives = async |count| eventually_eq("the request arrives", count, async || proxy.requests().len()).await;
 

@@ -186,7 +186,7 @@ mod tests {
             let terms = json!({"nodeSelectorTerms": [{"matchFields": [{"values": [node]}]}]});
             let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
             let pod = json!({"metadata": {"uid": uid}, "spec": {"affinity": affinity}});
-            PodEvent { change, pod, seen: std::time::Instant::now() }
+            PodEvent { change, pod }
         };
         let events = [
             (Change::Created, "first", "blue-0"),

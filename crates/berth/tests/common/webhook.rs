@@ -1,14 +1,9 @@
 //! The real `berth webhook`, under the rights that it asks for and no more.
 
-#![allow(dead_code, reason = "several test binaries include this file, and none uses all of it")]
-
 use berth_testbed::*;
 
-#[allow(unused_imports, reason = "as above")]
-pub(crate) use crate::common::{DEFAULTS, SELECTOR, WHITELIST, berth};
-use crate::common::{monitor, user_with};
+use super::{POLICY, berth, monitor, policy, two_nodes, user_with};
 
-pub(crate) const POLICY: Kind = Kind::new("placement.berth.dev/v1alpha1", "PlacementPolicy");
 pub(crate) const CONTROLLER_USER: &str = "berth-controller";
 const WEBHOOK_USER: &str = "berth-webhook";
 
@@ -102,10 +97,6 @@ pub(crate) async fn install_crd(cluster: &Cluster) {
     eventually("policies are served", async || cluster.api().create(&trial).dry_run().result().await).await;
 }
 
-pub(crate) fn policy(name: &str, spec: &Value) -> Value {
-    json!({"apiVersion": "placement.berth.dev/v1alpha1", "kind": "PlacementPolicy", "metadata": {"name": name}, "spec": spec})
-}
-
 /// Creates or replaces a policy, and waits until a webhook has seen it.
 pub(crate) async fn enact(api: &Api, name: &str, spec: Value) {
     let generation = api.apply(policy(name, &spec)).await["metadata"]["generation"].take();
@@ -116,23 +107,8 @@ pub(crate) async fn enact(api: &Api, name: &str, spec: Value) {
 /// A cluster with the nodes `ash` (pool=red) and `elm` (pool=blue).
 pub(crate) async fn orchard(builder: ClusterBuilder) -> Cluster {
     let cluster = builder.start().await;
-    cluster.api().create_all([node("ash").label("pool", "red"), node("elm").label("pool", "blue")]).await;
+    cluster.api().create_all(two_nodes()).await;
     cluster
-}
-
-/// Tolerates any taint with this key.
-pub(crate) fn exists(key: &str) -> Value {
-    json!({"key": key, "operator": "Exists"})
-}
-
-/// The text of an annotation that lists [`exists`] for each key.
-pub(crate) fn listing(keys: &[&str]) -> String {
-    keys.iter().copied().map(exists).collect::<Value>().to_string()
-}
-
-/// A `containers` list that makes a pod Burstable.
-pub(crate) fn burstable() -> Value {
-    json!([{"name": "main", "image": "example.invalid/agent:1", "resources": {"requests": {"cpu": "1m"}}}])
 }
 
 /// The keys that a pod's spec tolerates, without those that Kubernetes gives every pod.
@@ -158,23 +134,4 @@ pub(crate) async fn assert_refused(call: Call, parts: &[&str]) {
     for part in parts {
         assert!(message.contains(part), "{part:?} is not in: {message}");
     }
-}
-
-/// An AdmissionConfiguration with both plugins inline.
-pub(crate) fn configuration(selectors: &Value, default: &Value, whitelist: &Value) -> String {
-    let tolerations = json!({
-        "apiVersion": "podtolerationrestriction.admission.k8s.io/v1alpha1", "kind": "Configuration",
-        "default": default, "whitelist": whitelist,
-    });
-    let plugins = json!([
-        {"name": "PodNodeSelector", "configuration": {"podNodeSelectorPluginConfig": selectors}},
-        {"name": "PodTolerationRestriction", "configuration": tolerations},
-    ]);
-    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins})
-        .to_string()
-}
-
-/// The flag that passes `file` as the AdmissionConfiguration.
-pub(crate) fn config_flag(file: &std::path::Path) -> String {
-    format!("--admission-control-config-file={}", file.display())
 }

@@ -1,39 +1,10 @@
-//! A cluster with a scheduler and a kubelet stand-in, and a handle on one DaemonSet in it.
+//! A handle on one DaemonSet: changing it, waiting for it, and judging what became of its pods.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use berth_controller::Mode;
 use berth_testbed::*;
 
-use crate::common::{berth, user_with};
-
 pub(crate) const HASH: &str = "controller-revision-hash";
-pub(crate) const BOTH: [&str; 2] = ["ash", "elm"];
-/// Long enough for the probe that follows a change by two seconds, and for the first retries.
-pub(crate) const A_WHILE: Duration = Duration::from_secs(3);
-
-pub(crate) struct Stage {
-    pub(crate) kubelet: Kubelet,
-    /// The controller's identity, with the rights that it asks for and no more.
-    pub(crate) user: User,
-    pub(crate) cluster: Cluster,
-}
-
-/// `ash` in the red pool and `elm` in the blue.
-pub(crate) fn two_nodes() -> [Value; 2] {
-    [node("ash").label("pool", "red"), node("elm").label("pool", "blue")]
-}
-
-pub(crate) fn names(count: usize) -> Vec<String> {
-    (0..count).map(|index| format!("n{index:04}")).collect()
-}
-
-/// The nodes that [`names`] lists, the first `red` in the red pool and the others in the blue.
-pub(crate) fn nodes(count: usize, red: usize) -> Vec<Value> {
-    let pool = |index| if index < red { "red" } else { "blue" };
-    names(count).iter().enumerate().map(|(index, name)| node(name).label("pool", pool(index))).collect()
-}
 
 pub(crate) fn image(pod: &Value) -> &str {
     pod["spec"]["containers"][0]["image"].as_str().unwrap()
@@ -46,105 +17,6 @@ pub(crate) fn target(pod: &Value) -> Option<&str> {
     pod["metadata"]["annotations"]["berth.dev/node"].as_str().or(pin)
 }
 
-pub(crate) fn requiring(terms: &Value) -> Value {
-    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
-    json!({"affinity": {"nodeAffinity": required}})
-}
-
-pub(crate) fn in_pool(pool: &str) -> Value {
-    json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": [pool]}]})
-}
-
-pub(crate) fn rolling(max_unavailable: impl Into<Value>, max_surge: impl Into<Value>) -> Value {
-    let limits = json!({"maxUnavailable": max_unavailable.into(), "maxSurge": max_surge.into()});
-    json!({"spec": {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": limits}}})
-}
-
-impl Stage {
-    pub(crate) async fn new(nodes: impl IntoIterator<Item = Value>) -> Self {
-        Self::on(Cluster::builder(), nodes).await
-    }
-
-    pub(crate) async fn on(builder: ClusterBuilder, nodes: impl IntoIterator<Item = Value>) -> Self {
-        let plugins = ["PodNodeSelector", "OwnerReferencesPermissionEnforcement"];
-        let cluster = builder.plugins(plugins).scheduler().start().await;
-        cluster.api().create_all(nodes).await;
-        let user = user_with(&cluster, "berth", berth_controller::rights(Mode::Takeover, "kube-system", true)).await;
-        Self { kubelet: Kubelet::start(cluster.api()), user, cluster }
-    }
-
-    pub(crate) fn api(&self) -> &Api {
-        self.cluster.api()
-    }
-
-    /// The controller's command line, in takeover mode and without an election.
-    pub(crate) fn program(user: &User) -> Program {
-        let args = ["controller", "--mode=takeover", "--leader-elect=false", "--log-level=debug"];
-        berth(args).flag("--kubeconfig", user.kubeconfig())
-    }
-
-    pub(crate) async fn berth(&self, flags: &[&str]) -> Process {
-        started(Self::program(&self.user).args(flags)).await
-    }
-
-    pub(crate) fn stock(&self) -> Process {
-        self.cluster.controller_manager(["daemonset"]).spawn()
-    }
-
-    /// Creates the namespace, and names a DaemonSet `agent` in it that does not exist yet.
-    pub(crate) async fn agent_in(&self, namespace: Value) -> Agent {
-        let (api, name) = (self.api().clone(), namespace.name().to_owned());
-        api.create(namespace).await;
-        Agent { history: PodHistory::record(&api, &name).await, key: format!("{name}/agent"), namespace: name, api }
-    }
-
-    pub(crate) async fn agent(&self, name: &str) -> Agent {
-        self.agent_in(namespace(name)).await
-    }
-
-    pub(crate) async fn kubectl(&self, agent: &Agent, args: &[&str]) -> String {
-        self.cluster.kubectl(args).flag("--namespace", &agent.namespace).run().await.success()
-    }
-
-    pub(crate) async fn rollout(&self, agent: &Agent, verb: &str) -> String {
-        self.kubectl(agent, &["rollout", verb, "daemonset/agent"]).await
-    }
-
-    pub(crate) async fn set_pool(&self, node: &str, pool: &str) {
-        self.api().patch(NODE, node, json!({}).label("pool", pool)).await;
-    }
-
-    pub(crate) async fn set_taint(&self, node: &str, effect: Option<&str>) {
-        let taints = effect.map(|effect| [json!({"key": "fence", "value": "on", "effect": effect})]);
-        self.api().patch(NODE, node, json!({"spec": {"taints": taints}})).await;
-    }
-
-    /// Waits until the API server has counted no write for a while, and returns that count.
-    pub(crate) async fn quiet(&self) -> Requests {
-        eventually("writes stop", async || {
-            let before = self.api().requests().await;
-            tokio::time::sleep(A_WHILE).await;
-            let writes = self.writes_since(&before).await;
-            if writes.total() == 0 { Ok(before) } else { Err(format!("{writes:?}")) }
-        })
-        .await
-    }
-
-    /// The writes and dry runs of the kinds that the controller makes.
-    pub(crate) async fn writes_since(&self, before: &Requests) -> Requests {
-        let kinds = ["pods", "daemonsets", "daemonsets/status", "controllerrevisions", "events"];
-        let writes = self.api().requests().await.since(before).writes().resources(&kinds);
-        // The scheduler's events.
-        writes.except(&writes.group("events.k8s.io"))
-    }
-}
-
-pub(crate) async fn started(program: Program) -> Process {
-    let process = program.spawn();
-    process.wait_for_log("caches are synced").await;
-    process
-}
-
 pub(crate) struct Agent {
     pub(crate) namespace: String,
     pub(crate) key: String,
@@ -153,6 +25,13 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
+    /// Creates the namespace, and names a DaemonSet `agent` in it that does not exist yet.
+    pub(super) async fn new(api: &Api, namespace: Value) -> Self {
+        let (api, name) = (api.clone(), namespace.name().to_owned());
+        api.create(namespace).await;
+        Self { history: PodHistory::record(&api, &name).await, key: format!("{name}/agent"), namespace: name, api }
+    }
+
     pub(crate) fn manifest(&self) -> Value {
         daemon_set(&self.namespace, "agent")
     }
@@ -282,9 +161,13 @@ impl Agent {
         self.history.created().await.len()
     }
 
+    /// The nodes on which a pod was deleted, in order.
+    pub(crate) async fn losses(&self) -> Vec<String> {
+        self.history.deleted().await.iter().filter_map(Object::node_name).map(str::to_owned).collect()
+    }
+
     pub(crate) async fn assert_no_bound_pod_was_deleted(&self) {
-        let deleted = self.history.deleted().await;
-        let lost: Vec<_> = deleted.iter().filter_map(Object::node_name).collect();
+        let lost = self.losses().await;
         assert!(lost.is_empty(), "{} lost its pods on {lost:?}", self.key);
     }
 
