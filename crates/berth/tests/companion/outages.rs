@@ -1,5 +1,9 @@
 //! What happens while the webhook is down, and the way out of companion mode.
 
+use std::time::Instant;
+
+use berth_cluster::{Access, RateLimit};
+use berth_controller::Releaser;
 use berth_placement::companion::{NAMESPACE_LABEL, Signal, Ticket};
 use berth_testbed::*;
 
@@ -46,6 +50,7 @@ async fn release_works_with_the_hook_up_or_down_and_an_outage_loses_no_edit() {
     let (up, down, left, kept) =
         tokio::join!(applied(&site, "up"), applied(&site, "down"), applied(&site, "left"), applied(&site, "kept"));
     a_signal_writes_only_what_was_prepared(&site, &kept.0).await;
+    lists_count_against_the_rate_limit(&site).await;
 
     let listed = site.release(&["-A", "--dry-run"]).await.success();
     assert_eq!(listed.matches("/agent released (dry run): node affinity").count(), 4, "{listed}");
@@ -90,6 +95,15 @@ async fn a_signal_writes_only_what_was_prepared(site: &Site, agent: &Agent) {
         let refusal = call.refused().await.message;
         assert!(refusal.contains(reason), "{refusal}");
     }
+}
+
+async fn lists_count_against_the_rate_limit(site: &Site) {
+    let client = Access { kubeconfig: Some(site.cluster.kubeconfig().into()), context: None }.connect().await.unwrap();
+    let (start, releaser) = (Instant::now(), Releaser::new(&client, RateLimit::new(1, 1)));
+    for _ in 0..3 {
+        assert_eq!(releaser.find(None).await.unwrap().len(), 4);
+    }
+    assert!(start.elapsed().as_secs() >= 2, "three lists at one a second took {:?}", start.elapsed());
 }
 
 #[tokio::test]

@@ -42,6 +42,11 @@ impl Api {
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        self.paced(self.client.call(request)).await
+    }
+
+    /// Awaits `call`, which makes one request, once it may be sent.
+    async fn paced<T>(&self, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
         let ready_at = || self.limit.borrow().ready_at();
         while ready_at() > Instant::now() {
             sleep_until(ready_at()).await;
@@ -50,7 +55,7 @@ impl Api {
         if !self.permit.is_valid() {
             return Err(ApiError::Transport("not leading".into()));
         }
-        let reply = self.client.call(request).await;
+        let reply = call.await;
         if let Err(ApiError::Status(status)) = &reply {
             self.limit.borrow_mut().pause(status.retry_after.unwrap_or_default());
         }
@@ -67,7 +72,9 @@ impl Api {
 
     pub(super) async fn list<T: DeserializeOwned>(&self, query: Query) -> Result<Vec<T>, ApiError> {
         let (mut pager, mut items) = (Pager::new(query), Vec::new());
-        while let Some(page) = pager.next(&self.client).await? {
+        while !pager.is_done()
+            && let Some(page) = self.paced(pager.next(&self.client)).await?
+        {
             if let Some(unreadable) = page.unreadable.into_iter().next() {
                 return Err(ApiError::Decode(unreadable));
             }
