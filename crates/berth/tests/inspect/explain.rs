@@ -55,7 +55,8 @@ async fn the_cluster_default_is_named_and_a_whitelist_entry_is_said_to_add_nothi
 
 #[tokio::test]
 async fn a_pending_daemon_pod_names_its_node_by_annotation_or_else_by_pin() {
-    let unschedulable = json!({"status": {"conditions": [{"type": "PodScheduled", "message": "0/2 nodes fit."}]}});
+    let message = "0/2 nodes fit. no new claims to deallocate, preemption: not helpful.";
+    let unschedulable = json!({"status": {"conditions": [{"type": "PodScheduled", "message": message}]}});
     let red = json!({"nodeSelector": {"pool": "red"}});
     let pinned = daemon_pod("elm").pod_spec(red.clone()).merge(unschedulable);
     let recorded = pinned.clone().pod_spec(json!({"affinity": null})).annotation("berth.dev/node", "elm");
@@ -66,7 +67,7 @@ async fn a_pending_daemon_pod_names_its_node_by_annotation_or_else_by_pin() {
             let story = on(&objects, &format!("explain {target}")).run().await.success();
             assert_has(&story, "node-selector adds selector pool=red");
             assert_has(&story, "agent-elm is meant for node elm, which is excluded by node selector pool=red");
-            assert_has(&story, "the scheduler says: 0/2 nodes fit.");
+            assert_has(&story, "the scheduler says: 0/2 nodes fit. no new claims to deallocate\n");
             assert!(!story.contains("agent-ash"), "{story}");
         }
     }

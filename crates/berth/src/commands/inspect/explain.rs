@@ -167,7 +167,8 @@ fn pending(pods: &[Pending], screen: &mut Screen) {
         screen.line([styled(RED, "Pending: "), plain(format_args!("{name}{meant_for}{}", barred.unwrap_or_default()))]);
         let message = scheduler_message.as_deref().unwrap_or("nothing yet");
         // What follows is about preemption, and mostly longer than the reason.
-        let reason = message.split(" preemption: ").next().filter(|_| !screen.wide).unwrap_or(message);
+        let cut = message.split_once(" preemption: ").filter(|_| !screen.wide);
+        let reason = cut.map_or(message, |(reason, _)| reason.trim_end_matches(','));
         screen.line([plain(format_args!("  the scheduler says: {reason}"))]);
     }
     if !rest.is_empty() {
