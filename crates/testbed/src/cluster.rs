@@ -188,6 +188,11 @@ impl Cluster {
         &self.etcd.process
     }
 
+    /// Where etcd takes clients.
+    pub fn etcd_url(&self) -> String {
+        self.etcd.url()
+    }
+
     /// Kills the API server. etcd keeps the data.
     pub fn stop_api_server(&mut self) {
         self.api_server = None;

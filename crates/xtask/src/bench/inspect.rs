@@ -1,6 +1,6 @@
 //! `cargo xtask bench inspect`
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -145,9 +145,7 @@ async fn load(pods: usize) -> anyhow::Result<Cluster> {
     let cluster = Cluster::builder().flag("--watch-cache=false").start().await;
     cluster.api().create_all(surroundings()).await;
 
-    let flags = fs::read_to_string(format!("/proc/{}/cmdline", cluster.etcd().pid()))?;
-    let etcd =
-        flags.split('\0').find_map(|flag| flag.strip_prefix("--listen-client-urls=")).context("etcd has no URL")?;
+    let etcd = cluster.etcd_url();
     let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
     let puts = fleet::pod_texts(pods).map(|(key, text)| {
         let (key, value) = (BASE64_STANDARD.encode(format!("/registry/pods/{key}")), BASE64_STANDARD.encode(text));

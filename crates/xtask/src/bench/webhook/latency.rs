@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::time::Instant;
 
 use anyhow::ensure;
-use berth_testbed::{Cluster, Object, Program, Value, json};
+use berth_testbed::{Cluster, Object, Value, json};
 use bytes::Bytes;
 
 use super::{Server, confined, hook_calls, traffic};
@@ -37,12 +37,12 @@ impl Route {
         Ok(Self { connection, path, pod: pod.to_string().into(), times, median, p99 })
     }
 
-    async fn create(&mut self) -> anyhow::Result<()> {
+    async fn create(&mut self, wanted: &Value) -> anyhow::Result<()> {
         let start = Instant::now();
         let reply = self.connection.post(&self.path, self.pod.clone()).await?;
         self.times.push(start.elapsed().as_secs_f64() * 1e3);
-        let pod: Value = serde_json::from_slice(&reply)?;
-        ensure!(pod["spec"]["nodeSelector"]["pool"] == "blue", "{} admitted {}", self.path, pod["spec"]);
+        let admitted = placement(&serde_json::from_slice(&reply)?);
+        ensure!(admitted == *wanted, "{} admitted {admitted}, not {wanted}", self.path);
         Ok(())
     }
 
@@ -53,57 +53,79 @@ impl Route {
     }
 }
 
+/// A pod's selector and tolerations, the latter in an order that does not depend on who added them.
+fn placement(pod: &Value) -> Value {
+    let mut tolerations = pod["spec"]["tolerations"].as_array().cloned().unwrap_or_default();
+    tolerations.sort_by_cached_key(Value::to_string);
+    json!({"nodeSelector": pod["spec"]["nodeSelector"], "tolerations": tolerations})
+}
+
 pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure>> {
     let hooked = Cluster::start().await;
     let in_tree = Cluster::builder().plugins(["PodNodeSelector", "PodTolerationRestriction"]).start().await;
-    hooked.api().create_all([confined("berth", "blue"), confined("idle", "blue")]).await;
+    let api = hooked.api();
+    api.create_all(["berth", "idle", "canned"].map(|name| confined(name, "blue"))).await;
     in_tree.api().create(confined("in-tree", "blue")).await;
-    let berth = Server::berth(bench, &hooked, &[]).await?;
-    let idle = Program::new(std::env::current_exe()?).args(["bench", "idle-webhook", "--debug"]);
-    let idle = Server::start(idle.flag("--berth", &bench.berth), "--listen").await?;
-    berth.register(bench, &hooked, "berth").await?;
-    idle.register(bench, &hooked, "idle").await?;
 
-    // Every route yields the same pod, so where nothing adds the selector the pod brings it along.
-    let complete = |namespace| traffic::pod(namespace).pod_spec(json!({"nodeSelector": {"pool": "blue"}}));
+    // Every route yields the pod that the plugins make. Where nothing patches it, it comes that way.
+    let wanted = placement(&in_tree.api().create(traffic::pod("in-tree")).dry_run().await);
+    ensure!(wanted["nodeSelector"]["pool"] == "blue", "the in-tree plugins admitted {wanted}");
+    let complete = |namespace| traffic::pod(namespace).pod_spec(wanted.clone());
+    let set = |field| json!({"op": "add", "path": format!("/spec/{field}"), "value": wanted[field]});
+    let patch = json!([set("nodeSelector"), set("tolerations")]);
+
+    let berth = Server::berth(bench, &hooked, &[]).await?;
+    let (idle, canned) = (Server::idle(bench, None).await?, Server::idle(bench, Some(&patch)).await?);
+    for (server, namespace) in [(&berth, "berth"), (&idle, "idle"), (&canned, "canned")] {
+        server.register(bench, &hooked, namespace).await?;
+    }
     let mut routes = [
         Route::new(&hooked, traffic::pod("berth")).await?,
         Route::new(&hooked, complete("berth")).await?,
         Route::new(&hooked, complete("idle")).await?,
+        Route::new(&hooked, traffic::pod("canned")).await?,
         Route::new(&in_tree, traffic::pod("in-tree")).await?,
     ];
     let requests = args.requests.get();
-    take_turns(&mut routes, requests / 10).await?;
+    take_turns(&mut routes, requests / 10, &wanted).await?;
+    let calls = async |namespace| hook_calls(api, |labels| labels.contains(&format!("name=\"{namespace}."))).await;
+    let before = [calls("berth").await, calls("idle").await, calls("canned").await];
     for _ in 0..bench.runs {
         for route in &mut routes {
             route.times.clear();
         }
-        take_turns(&mut routes, requests).await?;
+        take_turns(&mut routes, requests, &wanted).await?;
         routes.iter_mut().for_each(Route::end_run);
     }
-    let idle_calls = hook_calls(hooked.api(), |labels| labels.contains("name=\"idle.")).await;
-    ensure!(idle_calls >= 2 * requests * bench.runs, "the idle hooks were called only {idle_calls} times");
+    for ((namespace, routes), before) in [("berth", 2), ("idle", 1), ("canned", 1)].into_iter().zip(before) {
+        let (made, pods) = (calls(namespace).await - before, routes * requests * bench.runs);
+        ensure!(made == 2 * pods, "the {namespace} hooks were called {made} times for {pods} pods");
+    }
 
-    let [patched, unpatched, idle, in_tree] = &routes;
+    let [patched, unpatched, idle, canned, in_tree] = &routes;
     let work = "Dry-run pod creation through the API server";
+    let median = |quantity, ours: &Route, name, peer: &Route| {
+        Figure::new(work, quantity, &ours.median).against(name, &peer.median)
+    };
+    let p99 = |name, peer: &Route| Figure::new(work, "p99, ms", &patched.p99).against(name, &peer.p99);
     Ok(vec![
-        Figure::new(work, "Median, ms", &patched.median).against("idle hooks", &idle.median).at_most(1.1),
-        Figure::new(work, "Median with no patch, ms", &unpatched.median)
-            .against("idle hooks", &idle.median)
-            .at_most(1.1),
-        Figure::new(work, "p99, ms", &patched.p99).against("idle hooks", &idle.p99),
-        Figure::new(work, "Median, ms", &patched.median).against("in-tree plugins", &in_tree.median),
-        Figure::new(work, "p99, ms", &patched.p99).against("in-tree plugins", &in_tree.p99),
+        median("Median, ms", patched, "idle hooks", idle).at_most(1.1),
+        median("Median, ms", patched, "idle hooks with a fixed patch", canned).at_most(1.1),
+        median("Median with nothing to add, ms", unpatched, "idle hooks", idle).at_most(1.1),
+        median("Median, ms", patched, "in-tree plugins", in_tree),
+        p99("idle hooks", idle),
+        p99("idle hooks with a fixed patch", canned),
+        p99("in-tree plugins", in_tree),
     ])
 }
 
 /// The order is shuffled, since a request is quicker when it follows one by the same processes.
-async fn take_turns(routes: &mut [Route], requests: usize) -> anyhow::Result<()> {
+async fn take_turns(routes: &mut [Route], requests: usize, wanted: &Value) -> anyhow::Result<()> {
     let (mut order, mut random) = (Vec::from_iter(routes), fastrand::Rng::with_seed(1));
     for _ in 0..requests {
         random.shuffle(&mut order);
         for route in &mut order {
-            route.create().await?;
+            route.create(wanted).await?;
         }
     }
     Ok(())

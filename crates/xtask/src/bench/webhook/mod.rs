@@ -6,7 +6,7 @@ pub(super) mod policies;
 pub(super) mod review;
 pub(super) mod traffic;
 
-use berth_testbed::{Api, Ca, Cluster, Method, Object, Port, Process, Value, eventually, json, namespace};
+use berth_testbed::{Api, Ca, Cluster, Method, Object, Port, Process, Program, Value, eventually, json, namespace};
 
 use super::Bench;
 use super::wire::Endpoint;
@@ -23,7 +23,7 @@ pub(super) struct Server {
 
 impl Server {
     /// Gives `program` an address and a certificate, and waits until it accepts connections.
-    async fn start(program: berth_testbed::Program, address_flag: &str) -> anyhow::Result<Self> {
+    async fn start(program: Program, address_flag: &str) -> anyhow::Result<Self> {
         let (ca, port) = (Ca::new(), Port::reserve());
         let (certificate, endpoint) = (ca.server(), Endpoint::new(port.address(), &ca)?);
         let process = program
@@ -41,6 +41,14 @@ impl Server {
         let server = Self::start(program, "--listen").await?;
         server.process.wait_for_log("INFO ready").await;
         Ok(server)
+    }
+
+    /// A server that admits everything, and answers `/mutate` with `patch` if there is one.
+    async fn idle(bench: &Bench, patch: Option<&Value>) -> anyhow::Result<Self> {
+        // The last two flags keep it from building anything.
+        let program = Program::new(std::env::current_exe()?).args(["bench", "idle-webhook", "--debug"]);
+        let program = program.flag("--berth", &bench.berth).args(patch.map(|patch| format!("--patch={patch}")));
+        Self::start(program, "--listen").await
     }
 
     /// Berth's own webhook configurations, aimed at this server, for one namespace, and named after that.
