@@ -206,13 +206,7 @@ impl Prober {
             self.survey = Some(Survey::new(Medium::Anchor, &answer));
             return false;
         }
-        // A hook that fails open may have been away for just this probe. One whose answer never
-        // stands is asked again only once, and then at the usual interval.
-        let wavering = !answer.agrees_with(&self.belief.answer) && view.ledger.count(Fact::Serving) > 0;
-        if !std::mem::replace(&mut self.wavering, wavering) && wavering {
-            self.reconfirm(now + FOLLOW_UP);
-        }
-        self.accept(answer, progress, cx)
+        self.accept(answer, progress, view, cx)
     }
 
     /// A dry run is not believed if it repeats what real pods have refuted, or departs from what
@@ -223,9 +217,15 @@ impl Prober {
             && if answer.agrees_with(known) { self.doubt.is_some() } else { known.source == Medium::Anchor }
     }
 
-    fn accept(&mut self, answer: Answer, progress: Progress, cx: &mut Context<'_>) -> bool {
+    fn accept(&mut self, answer: Answer, progress: Progress, view: View<'_>, cx: &mut Context<'_>) -> bool {
         let (settings, now) = (cx.settings, cx.clock.now.tick);
         let changed = !answer.agrees_with(&self.belief.answer);
+        // A hook that fails open may have been away for just this probe. One whose answer never
+        // stands is asked again only once, and then at the usual interval.
+        let wavering = changed && view.ledger.count(Fact::Serving) > 0;
+        if !std::mem::replace(&mut self.wavering, wavering) && wavering {
+            self.reconfirm(now + FOLLOW_UP);
+        }
         if changed || self.belief.trust == Trust::Guess || !self.has_ended_once() {
             self.since = now;
         }

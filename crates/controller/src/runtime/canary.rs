@@ -43,6 +43,15 @@ fn is_answered(canary: &Sighting) -> bool {
     canary.status.observed_generation >= canary.metadata.generation
 }
 
+/// What the controller does while the canary is being written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Duty {
+    /// Nothing, so a failure to write is why it is not ready.
+    Waiting,
+    /// It carries on, and its readiness is not the canary's to change.
+    Watching,
+}
+
 pub(super) struct Canary<'a> {
     controller: &'a Controller,
     permit: &'a Permit,
@@ -61,7 +70,7 @@ impl<'a> Canary<'a> {
         let mut next_question = Instant::now() + ASK_EVERY;
         if !self.has_been_answered {
             readiness.set_unready("checking for another DaemonSet controller");
-            self.ask().await?;
+            self.ask(Duty::Waiting).await?;
             if timeout(PATIENCE, self.await_answer()).await.is_err() {
                 readiness.set_unready(SYNCING);
                 return Ok(());
@@ -75,7 +84,7 @@ impl<'a> Canary<'a> {
             // The changes that come meanwhile are old news by the next question.
             let _timed_out = timeout_at(next_question, pods.by_ref().count()).await;
             next_question = Instant::now() + ASK_EVERY;
-            self.ask().await?;
+            self.ask(Duty::Waiting).await?;
             let calm = async { while timeout(PATIENCE_WITH_A_RIVAL, pods.next()).await.is_ok() {} };
             tokio::select! {
                 biased;
@@ -102,7 +111,7 @@ impl<'a> Canary<'a> {
                 Event::Listed(_) if exists => {}
                 Event::Listed(_) | Event::Deleted(_) => {
                     // Failing at this is no reason to leave the cluster without a DaemonSet controller.
-                    while let Err(error) = self.ask().await {
+                    while let Err(error) = self.ask(Duty::Watching).await {
                         tracing::warn!(error = error.to_string(), "cannot restore the canary");
                         sleep(ASK_EVERY).await;
                     }
@@ -112,13 +121,13 @@ impl<'a> Canary<'a> {
     }
 
     /// Leaves the canary with a generation that nobody has observed, and watches it from there.
-    async fn ask(&mut self) -> Result<(), ApiError> {
+    async fn ask(&mut self, duty: Duty) -> Result<(), ApiError> {
         while let Err(error) = self.try_to_ask().await {
             if !error.may_pass() {
                 return Err(error);
             }
             tracing::warn!(error = error.to_string(), "cannot write the canary; still trying");
-            if self.controller.metrics.is_idle() {
+            if duty == Duty::Waiting {
                 self.controller.readiness.set_unready(format!("cannot write the canary: {error}"));
             }
             sleep(PATIENCE).await;

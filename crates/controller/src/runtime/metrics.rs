@@ -67,10 +67,6 @@ impl Metrics {
         Raised::new(&self.active)
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.active.get() == 0
-    }
-
     pub(super) fn rival(&self) -> Raised {
         Raised::new(&self.rival)
     }
