@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use berth_placement::Labels;
-use berth_placement::decode::nullable;
+use berth_placement::decode::{nullable, with_str};
+use berth_placement::{Labels, Node, NodeSpec};
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -14,9 +14,9 @@ pub struct Version(pub u64);
 
 impl<'de> Deserialize<'de> for Version {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
         // A dry run's answer was never stored, so it has none.
-        if text.is_empty() { Ok(Self(0)) } else { text.parse().map(Self).map_err(serde::de::Error::custom) }
+        let number = with_str(deserializer, |text| if text.is_empty() { Ok(0) } else { text.parse() })?;
+        number.map(Self).map_err(serde::de::Error::custom)
     }
 }
 
@@ -101,6 +101,12 @@ pub struct Object<Spec = IgnoredAny, Status = IgnoredAny> {
     pub metadata: Meta,
     pub spec: Spec,
     pub status: Status,
+}
+
+impl From<Object<NodeSpec>> for Node {
+    fn from(Object { metadata, spec, .. }: Object<NodeSpec>) -> Self {
+        Self { name: metadata.name, labels: metadata.labels, taints: spec.taints }
+    }
 }
 
 impl<Spec, Status> Versioned for Object<Spec, Status>

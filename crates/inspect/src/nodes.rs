@@ -205,7 +205,7 @@ mod tests {
     fn term(rng: &mut Rng) -> Term {
         let requirement = |rng: &mut Rng, keys: &[&str], values: &[&str]| Requirement {
             key: pick(rng, keys).into(),
-            operator: pick(rng, &["In", "In", "NotIn", "Exists", "DoesNotExist", "Gt", "Like"]).to_owned().into(),
+            operator: pick(rng, &["In", "In", "NotIn", "Exists", "DoesNotExist", "Gt", "Like"]).into(),
             values: few(rng, |rng| pick(rng, values).to_owned()),
         };
         Term {

@@ -27,5 +27,5 @@ pub use adjustment::{Adjustment, Admitted};
 pub use affinity::{NodeAffinity, Term};
 pub use eligibility::{Exclusion, Fit, Placement};
 pub use labels::{LabelSelector, Labels, Operator, Requirement, format_labels};
-pub use node::{Effect, HOSTNAME_LABEL, Node, Taint};
+pub use node::{Effect, HOSTNAME_LABEL, Node, NodeSpec, Taint};
 pub use toleration::{Toleration, TolerationOperator};

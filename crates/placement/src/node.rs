@@ -85,10 +85,12 @@ struct NodeMeta {
     labels: Labels,
 }
 
+/// What placement needs of a node's `spec`.
 #[derive(Default, Deserialize)]
-struct NodeSpec {
+pub struct NodeSpec {
+    /// The taints.
     #[serde(default, deserialize_with = "nullable")]
-    taints: Vec<Taint>,
+    pub taints: Vec<Taint>,
 }
 
 impl From<NodeObject> for Node {

@@ -1,12 +1,11 @@
 //! A node's name, labels and taints.
 
-use berth_cluster::{Version, Versioned};
-use berth_placement::decode::nullable;
-use berth_placement::{Labels, Node, Taint};
+use berth_cluster::{Object, Version, Versioned};
+use berth_placement::{Node, NodeSpec};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "NodeObject")]
+#[serde(from = "Object<NodeSpec>")]
 pub(crate) struct NodeRecord {
     pub(crate) version: Version,
     pub(crate) node: Node,
@@ -18,32 +17,8 @@ impl Versioned for NodeRecord {
     }
 }
 
-/// Names fewer fields than [`berth_cluster::Meta`], because every heartbeat passes through it.
-#[derive(Deserialize)]
-struct NodeObject {
-    metadata: NodeMeta,
-    #[serde(default)]
-    spec: NodeSpec,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct NodeMeta {
-    name: String,
-    resource_version: Version,
-    #[serde(default, deserialize_with = "nullable")]
-    labels: Labels,
-}
-
-#[derive(Default, Deserialize)]
-struct NodeSpec {
-    #[serde(default, deserialize_with = "nullable")]
-    taints: Vec<Taint>,
-}
-
-impl From<NodeObject> for NodeRecord {
-    fn from(NodeObject { metadata, spec }: NodeObject) -> Self {
-        let NodeMeta { name, resource_version: version, labels } = metadata;
-        Self { version, node: Node { name, labels, taints: spec.taints } }
+impl From<Object<NodeSpec>> for NodeRecord {
+    fn from(object: Object<NodeSpec>) -> Self {
+        Self { version: object.version(), node: object.into() }
     }
 }

@@ -157,15 +157,31 @@ struct PodStatus {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct PodCondition {
-    r#type: String,
-    status: String,
+    r#type: ConditionType,
+    status: ConditionStatus,
     last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+enum ConditionType {
+    Ready,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+enum ConditionStatus {
+    True,
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 impl From<Object<PodSpec, PodStatus>> for Pod {
     fn from(Object { metadata: mut meta, spec, status }: Object<PodSpec, PodStatus>) -> Self {
         let PodSpec { node_name, node_selector, affinity, tolerations, scheduling_gates } = spec;
-        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        let ready = status.conditions.iter().find(|condition| condition.r#type == ConditionType::Ready);
         let has = |gate: &Gate| scheduling_gates.iter().any(|held| held.name == gate.name());
         let pod = Self {
             key: Key::of(&meta),
@@ -177,7 +193,7 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
             terminating: meta.deletion_timestamp.is_some(),
             phase: status.phase,
             ready: ready
-                .filter(|ready| ready.status == "True")
+                .filter(|ready| ready.status == ConditionStatus::True)
                 .map(|ready| ready.last_transition_time.unwrap_or(Timestamp::MAX)),
             gate: [Gate::Probe, Gate::Pin].into_iter().find(has),
             node: None,

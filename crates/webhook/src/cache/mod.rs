@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use berth_cluster::{ApiError, Client, Event, Object, Query, Request, Resource, Versioned, watch};
 use berth_placement::admission::Namespace;
-use berth_placement::decode::nullable;
 use berth_placement::policy::{Policy, PolicySpec, PolicyStatus};
-use berth_placement::{Node, Taint};
+use berth_placement::{Node, NodeSpec};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -104,7 +103,7 @@ impl Cache {
         let policies = Query::all(Resource::PLACEMENT_POLICIES).optional(CRD_POLL);
         tokio::select! {
             never = self.mirror(namespaces, parse_namespace, State::set_namespace) => never,
-            never = self.mirror(Query::all(Resource::NODES), parse_node, State::set_node) => never,
+            never = self.mirror(Query::all(Resource::NODES), |node: Object<NodeSpec>| node.into(), State::set_node) => never,
             never = self.mirror(policies, parse_policy, State::set_policy) => never,
         }
     }
@@ -153,16 +152,6 @@ impl Cache {
 
 pub(crate) fn parse_namespace(Object { metadata, .. }: Object) -> Namespace {
     Namespace::new(metadata.name, metadata.labels, &metadata.annotations)
-}
-
-#[derive(Default, Deserialize)]
-struct NodeSpec {
-    #[serde(default, deserialize_with = "nullable")]
-    taints: Vec<Taint>,
-}
-
-fn parse_node(Object { metadata, spec, .. }: Object<NodeSpec>) -> Node {
-    Node { name: metadata.name, labels: metadata.labels, taints: spec.taints }
 }
 
 /// A status that does not decode, such as a newer version's, must not cost us the policy.
