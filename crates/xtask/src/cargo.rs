@@ -24,6 +24,11 @@ pub(crate) fn command() -> Command {
     cargo
 }
 
+/// Builds `berth` as it is shipped: the package alone, as `cargo install` does, without the tasks' and tests' features.
+pub(crate) fn build_release() -> anyhow::Result<PathBuf> {
+    build_berth(&["--release", "--package=berth"])
+}
+
 /// Builds `berth` with these extra arguments, and returns its path.
 pub(crate) fn build_berth(args: &[&str]) -> anyhow::Result<PathBuf> {
     let mut cargo = command();

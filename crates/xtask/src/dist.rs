@@ -33,8 +33,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let folder = folder.canonicalize()?;
     let helm = Binary::Helm.fetch(Release::selected()?)?;
-    // The package alone, as `cargo install` builds it, or the tasks' and the tests' features would be shipped too.
-    let berth = cargo::build_berth(&["--release", "--package=berth"])?;
+    let berth = cargo::build_release()?;
 
     let stem = format!("berth-{VERSION}-linux-{}", architecture());
     let (archive_name, image_name) = (format!("{stem}.tar.gz"), format!("{stem}.image.tar"));

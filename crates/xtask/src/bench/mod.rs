@@ -91,8 +91,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         cargo.args(["run", "--release", "--locked", "--bin=xtask", "--"]).args(std::env::args_os().skip(1));
         return Err(cargo.current_dir(std::env::current_dir()?).exec()).context("cannot run cargo");
     }
-    let profile: &[_] = if args.debug { &[] } else { &["--release"] };
-    let berth = args.berth.clone().map_or_else(|| cargo::build_berth(profile), Ok)?;
+    let build = || if args.debug { cargo::build_berth(&[]) } else { cargo::build_release() };
+    let berth = args.berth.clone().map_or_else(build, Ok)?;
     let bench = Bench { berth, runs: args.runs.get() };
     let all = args.benchmark.is_none().then(|| COMPARISONS.map(|name| Benchmark::parse_from(["bench", name])));
     let runtime = tokio::runtime::Runtime::new()?;

@@ -11,7 +11,7 @@ use berth_testbed::{daemon_set, json, node};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
-use super::controller::{Contender, ROLLED_OUT, await_status};
+use super::controller::{ROLLED_OUT, await_status, launch, pinned_node};
 use super::figure::{Figure, Samples, count};
 use super::webhook::traffic::Review;
 use super::webhook::{Server, confined, hook_calls};
@@ -23,7 +23,6 @@ const BETWEEN_REVIEWS: Duration = Duration::from_millis(250);
 const BETWEEN_NODES: Duration = Duration::from_secs(2);
 const BETWEEN_ROLLOUTS: Duration = Duration::from_secs(30);
 const MEMORY_READINGS: u32 = 100;
-const PIN: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -70,7 +69,8 @@ pub(super) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure
     let _collector = cluster.controller_manager(["podgc"]).spawn();
     let webhook = Server::berth(bench, &cluster, &[]).await?;
     webhook.register(bench, &cluster, NAMESPACE).await?;
-    let controller = Contender::Berth.start(bench, &cluster).await?;
+    let controller = bench.berth(["controller", "--mode=takeover"]).flag("--kubeconfig", cluster.kubeconfig());
+    let controller = launch(api, controller).await?;
     let (history, review) = (PodHistory::record(api, NAMESPACE).await, Review::new(api).await);
     let set = daemon_set(NAMESPACE, "agent");
     api.create(set.clone().merge(json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}}}})))
@@ -94,6 +94,8 @@ pub(super) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure
     let failed_calls = hook_calls(api, |labels| !labels.contains("code=\"200\"")).await;
     let reviews = reviews.iter().sum::<usize>() + hook_calls(api, |_| true).await;
     let Pods { created, duplicates, strays } = Pods::tally(&history.events().await);
+    let failed = failures.get() + failed_calls;
+    ensure!(failed + duplicates + strays == 0, "{failed} reviews failed; {duplicates} duplicate pods, {strays} strays");
     let work = &format!("A soak of {} s", args.seconds);
     let tally = |quantity, value: usize| Figure::new(work, quantity, &Samples::from_iter([count(value)]));
     let mut figures = vec![
@@ -101,13 +103,14 @@ pub(super) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure
         tally("Nodes replaced", replaced),
         tally("Rollouts", rollouts),
         tally("Pods created", created),
-        tally("Failed reviews", failures.get() + failed_calls).at_most(0.0),
-        tally("Duplicate pods", duplicates).at_most(0.0),
-        tally("Pods for the wrong pool", strays).at_most(0.0),
+        tally("Failed reviews", failed),
+        tally("Duplicate pods", duplicates),
+        tally("Pods for the wrong pool", strays),
     ];
     for (quantity, readings) in [controller_memory, webhook_memory] {
         let fifth = |which: usize| readings.iter().copied().skip(which * readings.len() / 5).take(readings.len() / 5);
-        figures.push(Figure::new(work, &quantity, &fifth(4).collect()).against("second fifth", &fifth(1).collect()));
+        let growth = Figure::new(work, &quantity, &fifth(4).collect()).against("second fifth", &fifth(1).collect());
+        figures.push(growth.at_most(1.05));
     }
     Ok(figures)
 }
@@ -161,7 +164,7 @@ impl Pods {
     fn tally(events: &[PodEvent]) -> Self {
         let (mut pods, mut live) = (Self::default(), HashMap::<&str, HashSet<&str>>::new());
         for PodEvent { change, pod, .. } in events {
-            let node = pod.pointer(PIN).and_then(Value::as_str).unwrap_or_default();
+            let node = pinned_node(pod);
             let neighbours = live.entry(node).or_default();
             if *change == Change::Created {
                 pods.created += 1;

@@ -1,12 +1,13 @@
 //! One new DaemonSet, until every node has its pod.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use berth_testbed::{Api, Cluster, DAEMON_SET, Method, Object, json};
+use berth_testbed::{Api, Cluster, DAEMON_SET, Method, Object, Value, json};
 
 use super::{Contender, Duel, LONGEST_WAIT, NAMESPACE, PLACED};
-use super::{agent, await_status, cluster_of, daemon_pod, node_name};
+use super::{agent, await_status, cluster_of, daemon_pod, node_name, one_pod_each};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, Samples};
 use crate::bench::usage::{self, CpuClock};
@@ -17,36 +18,47 @@ pub(in crate::bench) struct Args {
     /// How many nodes there are
     #[arg(long, value_name = "N", default_value_t = 5000)]
     nodes: usize,
-    /// How many connections the bare client uses
-    #[arg(long, value_name = "N", default_value_t = 16)]
-    connections: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Creator {
+    Controller(Contender),
+    /// The bare client, over this many connections.
+    Bare(usize),
 }
 
 pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure>> {
     let cluster = cluster_of(args.nodes).await;
     let api = cluster.api();
     let (mut cpu, mut memory, mut wall) = <(Duel, Duel, Duel)>::default();
-    let mut bare = Samples::default();
-    for (turn, contender) in bench.turns([None, Some(Contender::Berth), Some(Contender::Stock)]).enumerate() {
+    let mut bare = BTreeMap::<usize, Samples>::new();
+    let [berth, stock] = Contender::BOTH.map(Creator::Controller);
+    for (turn, creator) in bench.turns([Creator::Bare(16), berth, Creator::Bare(64), stock]).enumerate() {
         let (set, before) = (agent(&format!("agent-{turn}")), api.requests().await);
-        if let Some(contender) = contender {
-            let controller = contender.start(bench, &cluster).await?;
-            let (clock, start) = (CpuClock::start(&controller)?, Instant::now());
-            api.create(&set).await;
-            await_pods(api, args.nodes).await?;
-            wall.push(contender, start.elapsed().as_secs_f64());
-            await_status(api, &controller, &set, PLACED, args.nodes).await?;
-            usage::settle(&controller).await?;
-            cpu.push(contender, clock.elapsed()?.as_secs_f64());
-            memory.push(contender, usage::peak_mib(&controller)?);
-        } else {
-            bare.push(create_directly(&cluster, &api.create(&set).await, args).await?.as_secs_f64());
+        match creator {
+            Creator::Controller(contender) => {
+                let controller = contender.start(bench, &cluster).await?;
+                let (clock, start) = (CpuClock::start(&controller)?, Instant::now());
+                api.create(&set).await;
+                await_pods(api, args.nodes).await?;
+                wall.push(contender, start.elapsed().as_secs_f64());
+                await_status(api, &controller, &set, PLACED, args.nodes).await?;
+                usage::settle(&controller).await?;
+                cpu.push(contender, clock.elapsed()?.as_secs_f64());
+                memory.push(contender, usage::peak_mib(&controller)?);
+            }
+            Creator::Bare(connections) => {
+                let took = create_directly(&cluster, &api.create(&set).await, args.nodes, connections).await?;
+                bare.entry(connections).or_default().push(took.as_secs_f64());
+            }
         }
         let created = api.requests().await.since(&before).pods_created();
-        ensure!(created == args.nodes as u64, "{contender:?} created {created} pods");
+        ensure!(created == args.nodes as u64, "{creator:?} created {created} pods");
+        one_pod_each(api, (0..args.nodes).map(node_name)).await?;
         api.delete(DAEMON_SET, &set.key()).await;
         delete_pods(api).await?;
     }
+    let bare = bare.into_values().min_by(|one, other| one.median().total_cmp(&other.median())).unwrap_or_default();
     let work = &format!("One DaemonSet onto {} nodes", args.nodes);
     Ok(vec![
         cpu.figure(work, "CPU, s").at_most(0.2),
@@ -57,18 +69,18 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
 }
 
 /// How long it takes to send the same pods, encoded beforehand, without reading the replies.
-async fn create_directly(cluster: &Cluster, set: &berth_testbed::Value, args: &Args) -> anyhow::Result<Duration> {
+async fn create_directly(cluster: &Cluster, set: &Value, nodes: usize, connections: usize) -> anyhow::Result<Duration> {
     eprintln!("starting the bare client");
     let revision =
         json!({"metadata": {"labels": {"controller-revision-hash": "5d8f7c9b64", "pod-template-generation": "1"}}});
     let pod = |number| daemon_pod(set, &node_name(number)).merge(revision.clone()).to_string().into();
-    let pods: Vec<bytes::Bytes> = (0..args.nodes).map(pod).collect();
+    let pods: Vec<bytes::Bytes> = (0..nodes).map(pod).collect();
     let (server, path, start) = (Endpoint::api_server(cluster)?, pods_path(), Instant::now());
-    let create = server.share(args.connections, pods.len(), async |connection, number| {
+    let create = server.share(connections, pods.len(), async |connection, number| {
         connection.post(&path, pods[number].clone()).await.map(drop)
     });
     // The end is found in the same way, and at the same cost to the API server, as for a controller.
-    tokio::try_join!(create, await_pods(cluster.api(), args.nodes))?;
+    tokio::try_join!(create, await_pods(cluster.api(), nodes))?;
     Ok(start.elapsed())
 }
 

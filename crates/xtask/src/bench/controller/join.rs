@@ -5,7 +5,7 @@ use std::num::NonZero;
 use anyhow::ensure;
 use berth_testbed::{NODE, node};
 
-use super::{Contender, Duel, PLACED, agent, await_status, cluster_of, node_name};
+use super::{Contender, Duel, PLACED, agent, await_status, cluster_of, node_name, one_pod_each};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, count};
 use crate::bench::usage::{self, CpuClock};
@@ -52,6 +52,8 @@ async fn measure(bench: &Bench, nodes: usize, joins: usize) -> anyhow::Result<Du
         cpu.push(contender, clock.elapsed()?.as_secs_f64() * 1e3 / count(joins));
         let created = api.requests().await.since(&before).pods_created();
         ensure!(created == joins as u64, "{contender:?} created {created} pods for {joins} nodes");
+
+        one_pod_each(api, (0..nodes).map(node_name).chain(names.iter().cloned())).await?;
 
         drop(controller);
         for name in &names {

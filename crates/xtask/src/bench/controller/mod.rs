@@ -5,20 +5,22 @@ pub(super) mod join;
 pub(super) mod rollout;
 pub(super) mod scale;
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use berth_testbed::{Api, Cluster, DAEMON_SET, Object, Process, Requests, Value, daemon_set, json, node};
+use berth_testbed::{Api, Cluster, DAEMON_SET, Object, POD, Process, Program, Requests, Value, daemon_set, json, node};
 
 use super::figure::{Figure, Samples};
 use super::{Bench, fleet, usage};
 
 const NAMESPACE: &str = "default";
+const PIN: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
 const POLL: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Contender {
+enum Contender {
     Berth,
     Stock,
 }
@@ -26,8 +28,8 @@ pub(super) enum Contender {
 impl Contender {
     const BOTH: [Self; 2] = [Self::Berth, Self::Stock];
 
-    /// Starts it with no rate limit and no election, and waits until it has read the cluster and come to rest.
-    pub(super) async fn start(self, bench: &Bench, cluster: &Cluster) -> anyhow::Result<Process> {
+    /// Launches it with no rate limit and no election.
+    async fn start(self, bench: &Bench, cluster: &Cluster) -> anyhow::Result<Process> {
         eprintln!("starting {self:?}");
         let api = cluster.api();
         // The stock controller would work on a canary that Berth had left, and that is no part of any job.
@@ -40,15 +42,20 @@ impl Contender {
                 cluster.controller_manager(["daemonset"]).args(["--kube-api-qps=1000000", "--kube-api-burst=1000000"])
             }
         };
-        // Neither controller serves a DaemonSet before its caches are full.
-        let marker = daemon_set("kube-public", "marker").pod_spec(json!({"nodeSelector": {"no-such-label": "true"}}));
-        api.create(&marker).await;
-        let process = program.spawn();
-        await_status(api, &process, &marker, &[], 0).await?;
-        api.delete(DAEMON_SET, &marker.key()).await;
-        usage::settle(&process).await?;
-        Ok(process)
+        launch(api, program).await
     }
+}
+
+/// Starts a controller, and waits until it has read the cluster and come to rest.
+pub(super) async fn launch(api: &Api, controller: Program) -> anyhow::Result<Process> {
+    // Neither controller serves a DaemonSet before its caches are full.
+    let marker = daemon_set("kube-public", "marker").pod_spec(json!({"nodeSelector": {"no-such-label": "true"}}));
+    api.create(&marker).await;
+    let process = controller.spawn();
+    await_status(api, &process, &marker, &[], 0).await?;
+    api.delete(DAEMON_SET, &marker.key()).await;
+    usage::settle(&process).await?;
+    Ok(process)
 }
 
 /// Both contenders' samples of one quantity.
@@ -138,8 +145,24 @@ pub(super) async fn await_status(
     }
 }
 
-/// A controller's writes, dry runs included: not the benchmark's, the scheduler's or the kubelets'.
+/// The node that a daemon pod was made for.
+pub(super) fn pinned_node(pod: &Value) -> &str {
+    pod.pointer(PIN).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// Every pod there is, once it is sure that each of these nodes has one and that there are no others.
+async fn one_pod_each(api: &Api, nodes: impl Iterator<Item = String>) -> anyhow::Result<Vec<Value>> {
+    let (pods, mut lacking) = (api.list(POD, NAMESPACE).await, nodes.collect::<BTreeSet<_>>());
+    for pod in &pods {
+        ensure!(lacking.remove(pinned_node(pod)), "{} is one too many for {:?}", pod.key(), pinned_node(pod));
+    }
+    ensure!(lacking.is_empty(), "{} nodes have no pod", lacking.len());
+    Ok(pods)
+}
+
+/// The writes of the kinds that a controller makes, dry runs included. The scheduler and the kubelets make none.
 fn controller_writes(requests: &Requests) -> Requests {
-    let writes = requests.writes().resources(&["pods", "controllerrevisions", "daemonsets/status", "events"]);
+    let writes =
+        requests.writes().resources(&["pods", "controllerrevisions", "daemonsets", "daemonsets/status", "events"]);
     writes.except(&writes.group("events.k8s.io"))
 }

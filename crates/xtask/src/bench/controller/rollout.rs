@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use anyhow::ensure;
-use berth_testbed::{DAEMON_SET, Kubelet, Object, json};
+use berth_testbed::{DAEMON_SET, Kubelet, Object, PodHistory, Value, json};
 
-use super::{Contender, Duel, ROLLED_OUT, agent, await_status, cluster_of, controller_writes};
+use super::{Contender, Duel, NAMESPACE, ROLLED_OUT};
+use super::{agent, await_status, cluster_of, controller_writes, node_name, one_pod_each};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, count};
 use crate::bench::usage::{self, CpuClock};
@@ -33,6 +34,7 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
         await_status(api, &controller, &set, ROLLED_OUT, nodes).await?;
         usage::settle(&controller).await?;
 
+        let history = PodHistory::record(api, NAMESPACE).await;
         let (before, clock, start) = (api.requests().await, CpuClock::start(&controller)?, Instant::now());
         let template = json!({"metadata": {"annotations": {"turn": turn.to_string()}}});
         api.patch(DAEMON_SET, &set.key(), json!({"spec": {"template": template}})).await;
@@ -43,7 +45,17 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
 
         let requests = api.requests().await.since(&before);
         ensure!(requests.pods_created() == nodes as u64, "{contender:?} created {} pods", requests.pods_created());
-        writes.push(contender, count(controller_writes(&requests).total()));
+        // One was the benchmark's own.
+        writes.push(contender, count(controller_writes(&requests).total() - 1));
+
+        let pods = one_pod_each(api, (0..nodes).map(node_name)).await?;
+        let is_new =
+            |pod: &Value| pod["metadata"]["annotations"]["turn"] == template["metadata"]["annotations"]["turn"];
+        ensure!(pods.iter().all(is_new), "{contender:?} left a pod of the old template");
+        let within_budget = |pods: &[&Value]| {
+            pods.iter().filter(|pod| pod.is_ready() && !pod.is_terminating()).count() + nodes.div_ceil(10) >= nodes
+        };
+        history.assert_always("at most a tenth of the nodes lacked a ready pod", within_budget).await;
     }
     let work = &format!("A rolling update of {nodes} nodes, 10% at a time");
     Ok(vec![

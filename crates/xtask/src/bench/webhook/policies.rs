@@ -8,7 +8,7 @@ use berth_testbed::{Cluster, Kind, Object, Value, eventually, json, namespace};
 use super::Server;
 use super::traffic::{Load, Review};
 use crate::bench::figure::{Figure, Samples};
-use crate::bench::{Bench, usage};
+use crate::bench::{Bench, fleet, usage};
 
 const FEW: usize = 10;
 const POLICY: Kind = Kind::new("placement.berth.dev/v1alpha1", "PlacementPolicy");
@@ -54,10 +54,20 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
         cpu[side].push(cost.await?);
         memory[side].push(usage::peak_mib(&server.process)?);
     }
+    // The webhook caches nodes too, and so far there were none.
+    clusters[0].api().create_all((0..fleet::NODES).map(fleet::node)).await;
+    let mut with_nodes = Samples::default();
+    for _ in 0..bench.runs {
+        let server = Server::berth(bench, &clusters[0], &[]).await?;
+        usage::settle(&server.process).await?;
+        with_nodes.push(usage::peak_mib(&server.process)?);
+    }
+
     let work = &format!("Reviews with {} namespaces and {} policies", args.namespaces, args.policies);
     Ok(vec![
         Figure::new(work, "CPU per review, µs", &cpu[0]).against(&format!("with {FEW} of each"), &cpu[1]).at_most(1.5),
         Figure::new(work, "Peak memory, MiB", &memory[0]).at_most(40.0),
+        Figure::new(work, &format!("Peak memory at start, with {} nodes too, MiB", fleet::NODES), &with_nodes),
     ])
 }
 
