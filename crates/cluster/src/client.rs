@@ -43,11 +43,15 @@ impl Client {
 
     /// Sends `request` and returns the answer's bytes.
     pub async fn send(&self, request: Request) -> Result<Bytes, ApiError> {
-        within_timeout(async { read(self.open(request).await?).await }).await
+        within_timeout(async { read(self.start(request).await?).await }).await
     }
 
     /// Sends `request` and returns the answer as it arrives.
     pub(crate) async fn open(&self, request: Request) -> Result<Body, ApiError> {
+        within_timeout(self.start(request)).await
+    }
+
+    async fn start(&self, request: Request) -> Result<Body, ApiError> {
         let request = http::Request::builder()
             .method(request.method)
             .uri(request.path + &request.query)
@@ -55,15 +59,12 @@ impl Client {
             .header(CONTENT_TYPE, request.content_type)
             .body(Body::from(request.body))
             .map_err(|error| ApiError::transport(&error))?;
-        within_timeout(async {
-            let response = self.inner.send(request).await.map_err(|error| ApiError::transport(&error))?;
-            let (head, body) = response.into_parts();
-            if head.status.is_success() {
-                return Ok(body);
-            }
-            Err(ApiError::Status(Status::from_response(&head, &read(body).await?)))
-        })
-        .await
+        let response = self.inner.send(request).await.map_err(|error| ApiError::transport(&error))?;
+        let (head, body) = response.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(ApiError::Status(Status::from_response(&head, &read(body).await?)))
     }
 }
 

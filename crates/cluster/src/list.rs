@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use crate::request::METADATA;
 use crate::{ApiError, Client, Object, Request, Resource, Version};
 
 const PAGE_SIZE: &str = "500";
@@ -55,7 +56,7 @@ impl Query {
     }
 
     pub(crate) fn watch_request(&self) -> Request {
-        self.request("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1").param("watch", "true")
+        self.request(METADATA).param("watch", "true")
     }
 
     fn list_request(&self) -> Request {

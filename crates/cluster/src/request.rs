@@ -8,6 +8,7 @@ use crate::Resource;
 use crate::resource::escape;
 
 const JSON: &str = "application/json";
+pub(crate) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// How the API server applies a patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +46,8 @@ impl Request {
 
     /// Creates an object.
     pub fn create(resource: Resource, namespace: Option<&str>, object: &Value) -> Self {
-        Self::create_verbatim(resource, namespace, object.to_string())
+        // It cannot fail, and `to_string` would take the slower way through a formatter.
+        Self::create_verbatim(resource, namespace, serde_json::to_string(object).unwrap_or_default())
     }
 
     /// Creates an object from exactly this JSON text.
@@ -70,9 +72,10 @@ impl Request {
     }
 
     /// Deletes an object, provided that its `uid` or `resourceVersion` is as `preconditions` say.
+    /// The answer holds no more than its metadata.
     pub fn delete(resource: Resource, namespace: Option<&str>, name: &str, preconditions: &Value) -> Self {
         let body = serde_json::json!({"preconditions": preconditions}).to_string().into();
-        Self { method: Method::DELETE, body, ..Self::get(resource, namespace, name) }
+        Self { method: Method::DELETE, accept: METADATA, body, ..Self::get(resource, namespace, name) }
     }
 
     /// Aims at a subresource such as `status`.

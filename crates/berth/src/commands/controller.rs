@@ -11,6 +11,10 @@ use prometheus_client::registry::Registry;
 use crate::server::ServerFlags;
 use crate::{Outcome, flags};
 
+/// Waking up costs more than handling an event does. So when the thread runs out of work, it lets events and replies
+/// gather for this long, and takes them together. After a quiet spell the first is still handled at once.
+const LINGER: Duration = Duration::from_millis(25);
+
 /// Run the DaemonSet controller that picks nodes from the pod as admission leaves it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -102,12 +106,23 @@ impl Args {
 }
 
 /// One thread is enough for the largest cluster, and spares the cost of waking another.
-#[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(args: Args, cluster: &flags::Cluster) -> anyhow::Result<Outcome> {
+pub(crate) fn run(args: Args, cluster: &flags::Cluster) -> anyhow::Result<Outcome> {
+    let readiness = Readiness::default();
+    let (mut runtime, state) = (tokio::runtime::Builder::new_current_thread(), readiness.clone());
+    runtime.enable_all().on_thread_park(move || {
+        // While it reads the cluster, a pause would only delay the next page.
+        if state.get().is_ok() {
+            std::thread::sleep(LINGER);
+        }
+    });
+    runtime.build_local(tokio::runtime::LocalOptions::default())?.block_on(serve(args, cluster, readiness))
+}
+
+async fn serve(args: Args, cluster: &flags::Cluster, readiness: Readiness) -> anyhow::Result<Outcome> {
     let settings = args.settings()?;
     args.server.start_logging();
     let shutdown = shutdown::on_signal()?;
-    let (mut registry, readiness) = (Registry::default(), Readiness::default());
+    let mut registry = Registry::default();
     let metrics = Metrics::register(&mut registry);
     args.server.start_monitor(registry, &readiness).await?;
     let Some(client) = shutdown.run_until_cancelled(args.server.connect(cluster)).await else {
@@ -124,6 +139,7 @@ pub(crate) async fn run(args: Args, cluster: &flags::Cluster) -> anyhow::Result<
         readiness,
         shutdown,
     };
-    controller.run().await?;
+    // Unlike the main future, a task is resumed without a system call to look for other events.
+    tokio::task::spawn_local(controller.run()).await??;
     Ok(Outcome::Fine)
 }

@@ -8,10 +8,11 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use super::judge::{Queue, Step, Verdict, judge};
+use super::multiset::Multiset;
 use super::rules::Rules;
 use super::slot::{Slot, Trouble};
 use super::tally::{Fact, Tally};
-use super::world::{Multiset, World};
+use super::world::World;
 use crate::records::{Gate, NodeName, Pod};
 use crate::time::{Clock, Tick};
 
@@ -112,13 +113,14 @@ impl Ledger {
         let due = self.alarms.iter().take_while(|(at, _)| *at <= clock.now.tick);
         self.dirty.extend(due.map(|(_, node)| Arc::clone(node)));
         while let Some(node) = self.dirty.pop_first() {
-            let (mut slot, old) = self.slots.remove(&node).unwrap_or_default();
+            let (slot, verdict) = self.slots.entry(Arc::clone(&node)).or_default();
             slot.resolve(clock.now.tick);
-            let new = judge(&slot, world.node(&node), rules, clock.now);
-            self.reindex(&node, &old, &new);
-            if new.facts.has(Fact::Desired) || !slot.pods.is_empty() || !slot.is_vacant() {
-                self.slots.insert(node, (slot, new));
+            let new = judge(slot, world.node(&node), rules, clock.now);
+            let old = std::mem::replace(verdict, new.clone());
+            if !new.facts.has(Fact::Desired) && slot.pods.is_empty() && slot.is_vacant() {
+                self.slots.remove(&node);
             }
+            self.reindex(&node, &old, &new);
         }
         if let Some(&(at, _)) = self.alarms.first() {
             clock.reached(at);

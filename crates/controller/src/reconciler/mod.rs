@@ -11,6 +11,7 @@ mod history;
 mod judge;
 mod lane;
 mod ledger;
+mod multiset;
 mod notes;
 mod pace;
 mod prober;

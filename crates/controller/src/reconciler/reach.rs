@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use berth_placement::{Adjustment, Admitted, Exclusion, Fit, Node};
 
-use super::world::{Multiset, World};
+use super::multiset::Multiset;
+use super::world::World;
 use crate::records::Template;
 
 /// A condition's message names no more selectors and tolerations than this.

@@ -1,11 +1,12 @@
 //! Everything that the reconciler knows of the cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_placement::{HOSTNAME_LABEL, Labels, Node, Placement};
 
 use super::cache::{Cache, Delta, Record};
+use super::multiset::Multiset;
 use crate::records::{DaemonSet, NodeName, NodeRecord, Pod, Revision};
 
 #[derive(Default)]
@@ -48,39 +49,6 @@ impl World {
             return pod;
         }
         Pod { labels: self.labels.share(pod.labels), placement: self.placements.share(pod.placement), ..pod }
-    }
-}
-
-/// Counts how often each text occurs.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Multiset(BTreeMap<String, u32>);
-
-impl Multiset {
-    pub(super) fn count(&self, text: &str) -> u32 {
-        self.0.get(text).copied().unwrap_or(0)
-    }
-
-    pub(super) fn total(&self) -> u32 {
-        self.0.values().sum()
-    }
-
-    pub(super) fn distinct(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
-    }
-
-    pub(super) fn exchange(&mut self, old: Option<&str>, new: Option<&str>) {
-        if old == new {
-            return;
-        }
-        if let Some(old) = old {
-            match self.0.get_mut(old) {
-                Some(count @ 2..) => *count -= 1,
-                _ => _ = self.0.remove(old),
-            }
-        }
-        if let Some(new) = new {
-            *self.0.entry(new.to_owned()).or_default() += 1;
-        }
     }
 }
 
