@@ -39,7 +39,7 @@ impl ApiError {
     }
 
     /// Whether the same call may well work later with nothing changed.
-    pub fn is_transient(&self) -> bool {
+    fn is_transient(&self) -> bool {
         self.code().is_none_or(|code| matches!(code, 408 | 429 | 500..))
     }
 

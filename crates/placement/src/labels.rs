@@ -146,7 +146,7 @@ mod tests {
             ("pool", "Like", &["red"], false),
         ];
         for &(key, operator, values, expected) in table {
-            let requirement = Requirement::new(key, operator.to_owned().into(), values);
+            let requirement = Requirement::new(key, operator.into(), values);
             assert_eq!(requirement.matches(&labels), expected, "{requirement}");
         }
     }

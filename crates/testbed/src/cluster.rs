@@ -239,11 +239,6 @@ impl Cluster {
         self.scheduler = Some(thrifty(scheduler).spawn());
     }
 
-    /// Kills the scheduler.
-    pub fn stop_scheduler(&mut self) {
-        self.scheduler = None;
-    }
-
     /// A `kube-controller-manager` that runs only these controllers, such as `daemonset`, `garbagecollector`,
     /// `resourcequota` or `namespace`, with the stock rate limits.
     ///

@@ -12,10 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::encoding::{self, Fingerprint};
-use super::{Controller, Key};
-
-/// The API server raises this on every change of the template, and on no other.
-pub(crate) const GENERATION_ANNOTATION: &str = "deprecated.daemonset.template.generation";
+use super::{Controller, GENERATION_ANNOTATION, Key};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Object<Spec, Status>")]

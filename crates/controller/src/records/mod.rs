@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 pub(crate) use answer::{Answer, Medium, Pin};
 use berth_cluster::Meta;
-pub(crate) use berth_placement::daemon::NODE_ANNOTATION;
+pub(crate) use berth_placement::daemon::{GENERATION_ANNOTATION, GENERATION_LABEL, NODE_ANNOTATION};
 #[cfg(test)]
-pub(crate) use daemon_set::{Amount, GENERATION_ANNOTATION};
+pub(crate) use daemon_set::Amount;
 pub(crate) use daemon_set::{Condition, ConditionKind, Counts, DaemonSet, Strategy, Template};
 pub(crate) use node::NodeRecord;
 pub(crate) use pod::{Gate, Phase, Pod};
@@ -21,8 +21,6 @@ pub(crate) use revision::Revision;
 
 /// The label that ties a pod to a revision.
 pub(crate) const HASH_LABEL: &str = "controller-revision-hash";
-/// The label that ties a pod to a generation of the template.
-pub(crate) const GENERATION_LABEL: &str = "pod-template-generation";
 /// The revision annotation that holds the saved [`Answer`].
 pub(crate) const ANSWER_ANNOTATION: &str = "berth.dev/admission";
 

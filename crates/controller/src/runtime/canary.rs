@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use berth_cluster::lease::Permit;
 use berth_cluster::{ApiError, Event, Object, Patch, Query, Request, Resource, watch};
+pub(super) use berth_placement::daemon::CANARY as NAME;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use serde::Deserialize;
@@ -16,8 +17,6 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::Controller;
 use crate::records::{Counts, GENERATION_LABEL};
 use crate::time::seconds;
-
-pub(super) const NAME: &str = "berth-canary";
 
 const PATIENCE: Duration = seconds(2);
 /// A controller that was there a moment ago is more likely slow than gone.

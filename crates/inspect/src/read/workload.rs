@@ -92,7 +92,7 @@ impl Workload {
     /// Whether this is the DaemonSet by which Berth's controller detects another. It is meant to have no node.
     pub(crate) fn is_canary(&self) -> bool {
         let manager = self.meta.labels.get("app.kubernetes.io/managed-by");
-        self.meta.name == "berth-canary" && manager.is_some_and(|manager| manager == "berth")
+        self.meta.name == berth_placement::daemon::CANARY && manager.is_some_and(|manager| manager == "berth")
     }
 
     /// Whether the API server makes up its name, so that two alike are two workloads.

@@ -31,7 +31,13 @@ pub(crate) fn toleration() -> impl Strategy<Value = Toleration> {
         let exists = key.is_empty() || operator == "Exists";
         let (operator, value) = if exists { ("Exists".to_owned(), String::new()) } else { (operator, value) };
         let toleration_seconds = seconds.filter(|_| effect == "NoExecute");
-        Toleration { key, operator: operator.into(), value, effect: effect.into(), toleration_seconds }
+        Toleration {
+            key,
+            operator: operator.as_str().into(),
+            value,
+            effect: effect.as_str().into(),
+            toleration_seconds,
+        }
     })
 }
 

@@ -73,7 +73,7 @@ impl Cache {
         if let Some(node) = self.read().nodes.get(name) {
             return Ok(Some(Arc::clone(node)));
         }
-        Ok(self.get(Resource::NODES, name).await?.map(Arc::new))
+        Ok(self.get(Resource::NODES, name).await?.map(|node: Object<NodeSpec>| Arc::new(node.into())))
     }
 
     /// The answer is not cached: it could overwrite a newer one from the watch.
