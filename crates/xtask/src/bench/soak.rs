@@ -145,11 +145,11 @@ async fn watch_memory(span: Span, name: &str, process: &Process) -> anyhow::Resu
     let mut readings = Vec::new();
     span.every(span.length / MEMORY_READINGS, async |_| {
         ensure!(process.is_running(), "{name} ended:\n{}", process.log());
-        readings.push(usage::resident_mib(process)?);
+        readings.push(usage::data_mib(process)?);
         Ok(())
     })
     .await?;
-    Ok((format!("{name} memory in the last fifth, MiB"), readings))
+    Ok((format!("{name} heap and stacks in the last fifth, MiB"), readings))
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]

@@ -84,6 +84,11 @@ pub(super) fn resident_mib(process: &Process) -> anyhow::Result<f64> {
     mib(process, "VmRSS:")
 }
 
+/// The same without the program's code, which the kernel may drop at any time and so hide a leak.
+pub(super) fn data_mib(process: &Process) -> anyhow::Result<f64> {
+    mib(process, "RssAnon:")
+}
+
 fn mib(process: &Process, field: &str) -> anyhow::Result<f64> {
     let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
     let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
