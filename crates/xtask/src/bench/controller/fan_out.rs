@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use berth_testbed::{Api, Cluster, DAEMON_SET, Method, Object, Value, json};
+use berth_testbed::{Api, Cluster, Method, Object, Value, json};
 
 use super::{Contender, Duel, LONGEST_WAIT, NAMESPACE, PLACED};
 use super::{agent, await_status, cluster_of, daemon_pod, node_name, one_pod_each};
@@ -28,13 +28,14 @@ enum Creator {
 }
 
 pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure>> {
-    let cluster = cluster_of(args.nodes).await;
-    let api = cluster.api();
     let (mut cpu, mut memory, mut wall) = <(Duel, Duel, Duel)>::default();
     let mut bare = BTreeMap::<usize, Samples>::new();
     let [berth, stock] = Contender::BOTH.map(Creator::Controller);
-    for (turn, creator) in bench.turns([Creator::Bare(16), berth, Creator::Bare(64), stock]).enumerate() {
-        let (set, before) = (agent(&format!("agent-{turn}")), api.requests().await);
+    for creator in bench.turns([Creator::Bare(16), berth, Creator::Bare(64), stock]) {
+        // An API server that remembers earlier turns' pods is slower.
+        let cluster = cluster_of(args.nodes).await;
+        let api = cluster.api();
+        let (set, before) = (agent("agent"), api.requests().await);
         match creator {
             Creator::Controller(contender) => {
                 let controller = contender.start(bench, &cluster).await?;
@@ -55,8 +56,6 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
         let created = api.requests().await.since(&before).pods_created();
         ensure!(created == args.nodes as u64, "{creator:?} created {created} pods");
         one_pod_each(api, (0..args.nodes).map(node_name)).await?;
-        api.delete(DAEMON_SET, &set.key()).await;
-        delete_pods(api).await?;
     }
     let bare = bare.into_values().min_by(|one, other| one.median().total_cmp(&other.median())).unwrap_or_default();
     let work = &format!("One DaemonSet onto {} nodes", args.nodes);
@@ -100,15 +99,6 @@ async fn await_pods(api: &Api, wanted: usize) -> anyhow::Result<()> {
     while let missing @ 1.. = wanted.saturating_sub(count_pods(api).await) {
         ensure!(start.elapsed() < LONGEST_WAIT, "{missing} pods never came");
         tokio::time::sleep(Duration::from_micros(200 * missing.max(50) as u64)).await;
-    }
-    Ok(())
-}
-
-async fn delete_pods(api: &Api) -> anyhow::Result<()> {
-    let start = Instant::now();
-    while count_pods(api).await > 0 {
-        ensure!(start.elapsed() < LONGEST_WAIT, "the pods cannot be deleted");
-        api.request(Method::DELETE, &pods_path()).query("limit", "500").await;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Berth's controller against the stock one. They take turns on one cluster, each as a fresh process.
+//! Berth's controller against the stock one. They take turns, each as a fresh process.
 
 pub(super) mod fan_out;
 pub(super) mod join;
@@ -113,7 +113,7 @@ fn node_name(number: usize) -> String {
 
 /// A cluster of small nodes, with no scheduler.
 async fn cluster_of(nodes: usize) -> Cluster {
-    let cluster = Cluster::builder().flag("--delete-collection-workers=8").start().await;
+    let cluster = Cluster::start().await;
     cluster.api().create_all((0..nodes).map(|number| node(&node_name(number)))).await;
     cluster
 }
