@@ -194,3 +194,21 @@ async fn a_daemon_set_whose_calls_hang_or_whose_namespace_is_closing_holds_up_no
         proxy.requests().iter().filter(|request| request.creates_pod() && request.path.contains("/closing/")).count();
     assert!(attempts <= 3, "{attempts} creates for two nodes");
 }
+
+#[tokio::test]
+async fn a_refused_deletion_is_reported_with_its_reason_and_tried_again() {
+    let stage = Stage::on(Cluster::builder(), nodes(1, 1)).await;
+    let agent = stage.agent_in(namespace("orchard")).await;
+    stage.api().create(agent.manifest()).await;
+    let _berth = stage.berth(&[]).await;
+    agent.settles_on(&names(1)).await;
+
+    let guard = Webhook::validating("guard").namespace("orchard").operations(&["DELETE"]);
+    let guard = guard.start(stage.api(), |_| Verdict::Deny("not during the harvest".into())).await;
+    agent.set_image("new").await;
+    agent.event("FailedDelete", "denied the request: not during the harvest").await;
+    assert_eq!(agent.created().await, 1);
+
+    guard.script(|_| Verdict::Allow);
+    eventually_eq("the pod is replaced", 1, async || agent.count_image("new").await).await;
+}
