@@ -104,6 +104,12 @@ async fn a_surge_keeps_every_node_served_and_its_bound_under_disruption() {
     let agent = stage.agent("orchard").await;
     stage.api().create(agent.manifest().merge(rolling(0, 2))).await;
     agent.settles_on(&names(6)).await;
+    // Status describes a node's oldest pod, and of two that were made in one second either may count as that.
+    let settled = jiff::Timestamp::now().as_second();
+    eventually("a new second begins", async || {
+        (jiff::Timestamp::now().as_second() > settled).then_some(()).ok_or("not yet")
+    })
+    .await;
     agent.set_image("broken").await;
     for _disruption in 0..2 {
         eventually_eq("two nodes surge", 2, async || agent.count_image("broken").await).await;
