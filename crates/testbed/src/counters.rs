@@ -56,6 +56,14 @@ impl Requests {
         self.having("verb", |verb| ["POST", "PUT", "PATCH", "APPLY", "DELETE", "DELETECOLLECTION"].contains(&verb))
     }
 
+    /// The writes and dry runs of the kinds that a DaemonSet controller makes.
+    pub fn controller_writes(&self) -> Self {
+        let kinds = ["pods", "daemonsets", "daemonsets/status", "controllerrevisions", "events"];
+        let writes = self.writes().resources(&kinds);
+        // The scheduler's events.
+        writes.except(&writes.group("events.k8s.io"))
+    }
+
     /// Those for exactly this resource or subresource, such as `pods` or `pods/status`.
     pub fn resource(&self, resource: &str) -> Self {
         self.resources(&[resource])

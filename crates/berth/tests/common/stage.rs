@@ -86,10 +86,7 @@ impl Stage {
 
     /// The writes and dry runs of the kinds that the controller makes.
     pub(crate) async fn writes_since(&self, before: &Requests) -> Requests {
-        let kinds = ["pods", "daemonsets", "daemonsets/status", "controllerrevisions", "events"];
-        let writes = self.api().requests().await.since(before).writes().resources(&kinds);
-        // The scheduler's events.
-        writes.except(&writes.group("events.k8s.io"))
+        self.api().requests().await.since(before).controller_writes()
     }
 }
 

@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use berth_testbed::{Api, Cluster, DAEMON_SET, Object, POD, Process, Program, Requests, Value, daemon_set, json, node};
+use berth_testbed::{Api, Cluster, DAEMON_SET, Object, POD, Process, Program, Value};
+use berth_testbed::{daemon_set, json, node, pin, requiring};
 
 use super::figure::{Figure, Samples};
 use super::{Bench, fleet, usage};
@@ -95,12 +96,10 @@ fn daemon_pod(set: &Value, node: &str) -> Value {
     let lasting = ["not-ready", "unreachable"].map(|taint| tolerate("NoExecute", taint));
     let passing = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"];
     let tolerations: Value = lasting.into_iter().chain(passing.map(|taint| tolerate("NoSchedule", taint))).collect();
-    let pin =
-        json!({"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]});
     let mut pod = set["spec"]["template"].clone().merge(json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {"namespace": set.namespace(), "generateName": format!("{}-", set.name()), "ownerReferences": [owner]},
-        "spec": {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": pin}}},
+        "spec": requiring(&[pin(node)]),
     }));
     let own = pod["spec"]["tolerations"].as_array().into_iter().chain(tolerations.as_array()).flatten();
     pod["spec"]["tolerations"] = own.cloned().collect();
@@ -158,11 +157,4 @@ async fn one_pod_each(api: &Api, nodes: impl Iterator<Item = String>) -> anyhow:
     }
     ensure!(lacking.is_empty(), "{} nodes have no pod", lacking.len());
     Ok(pods)
-}
-
-/// The writes of the kinds that a controller makes, dry runs included. The scheduler and the kubelets make none.
-fn controller_writes(requests: &Requests) -> Requests {
-    let writes =
-        requests.writes().resources(&["pods", "controllerrevisions", "daemonsets", "daemonsets/status", "events"]);
-    writes.except(&writes.group("events.k8s.io"))
 }

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use berth_testbed::{DAEMON_SET, Kubelet, Object, PodHistory, Value, json};
 
 use super::{Contender, Duel, NAMESPACE, ROLLED_OUT};
-use super::{agent, await_status, cluster_of, controller_writes, node_name, one_pod_each};
+use super::{agent, await_status, cluster_of, node_name, one_pod_each};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, count};
 use crate::bench::usage::{self, CpuClock};
@@ -46,7 +46,7 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
         let requests = api.requests().await.since(&before);
         ensure!(requests.pods_created() == nodes as u64, "{contender:?} created {} pods", requests.pods_created());
         // One was the benchmark's own.
-        writes.push(contender, count(controller_writes(&requests).total() - 1));
+        writes.push(contender, count(requests.controller_writes().total() - 1));
 
         let pods = one_pod_each(api, (0..nodes).map(node_name)).await?;
         let is_new =

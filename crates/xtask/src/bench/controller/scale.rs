@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use berth_testbed::{Api, CONTROLLER_REVISION, Cluster, DAEMON_SET, NODE, Object, Value, json};
 
-use super::{Contender, Duel, NAMESPACE, PLACED, agent, await_status, controller_writes, daemon_pod};
+use super::{Contender, Duel, NAMESPACE, PLACED, agent, await_status, daemon_pod};
 use crate::bench::figure::{Figure, count};
 use crate::bench::usage::{self, CpuClock};
 use crate::bench::wire::Endpoint;
@@ -60,7 +60,7 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
             await_status(api, &controller, set, PLACED, nodes).await?;
         }
         let after = api.requests().await;
-        writes.push(contender, count(controller_writes(&after.since(&settled)).real().total()));
+        writes.push(contender, count(after.since(&settled).controller_writes().real().total()));
         let touched = after.since(&before).writes().resource("pods").real();
         ensure!(touched.total() == 0, "{contender:?} changed pods that were in order: {touched:?}");
     }
