@@ -207,7 +207,7 @@ impl Cluster {
     async fn try_start_api_server(&mut self) -> Result<(), StartError> {
         let mut log = String::new();
         for _ in 0..START_ATTEMPTS {
-            let server = thrifty(Binary::ApiServer.program()).args(&self.flags).spawn();
+            let server = with_rare_gc(Binary::ApiServer.program()).args(&self.flags).spawn();
             if self.becomes_ready(&server).await {
                 self.api_server = Some(server);
                 return Ok(());
@@ -236,7 +236,7 @@ impl Cluster {
     /// Starts the real scheduler, with no rate limit to speak of. Until then pods stay unbound.
     pub fn start_scheduler(&mut self) {
         let scheduler = self.component(Binary::Scheduler).args(["--kube-api-qps=5000", "--kube-api-burst=5000"]);
-        self.scheduler = Some(thrifty(scheduler).spawn());
+        self.scheduler = Some(with_rare_gc(scheduler).spawn());
     }
 
     /// A `kube-controller-manager` that runs only these controllers, such as `daemonset`, `garbagecollector`,
@@ -285,7 +285,7 @@ impl Cluster {
 }
 
 /// Trades memory for CPU in a Go program. Not for the controller manager, which is measured as it ships.
-fn thrifty(program: Program) -> Program {
+fn with_rare_gc(program: Program) -> Program {
     program.env("GOGC", "800").env("GOMEMLIMIT", "2GiB").env("GODEBUG", "memprofilerate=0")
 }
 
@@ -300,7 +300,7 @@ impl Etcd {
     async fn start() -> Self {
         let (client, peer, data) = (Port::reserve(), Port::reserve(), Scratch::new());
         let [client_url, peer_url] = [&client, &peer].map(|port| format!("http://{}", port.address()));
-        let process = thrifty(Binary::Etcd.program())
+        let process = with_rare_gc(Binary::Etcd.program())
             .flag("--data-dir", data.path())
             .flag("--listen-client-urls", &client_url)
             .flag("--advertise-client-urls", &client_url)

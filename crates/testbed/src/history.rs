@@ -51,7 +51,7 @@ struct Record {
 }
 
 impl Record {
-    fn note(&mut self, event: Event) {
+    fn on_event(&mut self, event: Event) {
         match event {
             Event::Listed(pods) => {
                 self.lists += 1;
@@ -91,7 +91,7 @@ impl PodHistory {
         let record = Arc::<Mutex<Record>>::default();
         let task = Task::spawn({
             let (api, namespace, record) = (api.clone(), namespace.to_owned(), Arc::clone(&record));
-            async move { follow_pods(&api, &namespace, "", |event| lock(&record).note(event)).await }
+            async move { follow_pods(&api, &namespace, "", |event| lock(&record).on_event(event)).await }
         });
         eventually("the pods are listed", async || (lock(&record).lists > 0).then_some(()).ok_or("they are not")).await;
         Self { api: api.clone(), namespace: namespace.to_owned(), record, _task: task }
@@ -146,6 +146,19 @@ impl PodHistory {
             };
             check(&pods, &format!("After {change:?} {}", pod.key()));
         }
+    }
+
+    /// Asserts that once `nodes` nodes had a ready pod, at most `budget` of them ever lacked one.
+    pub async fn assert_stayed_in_budget(&self, nodes: usize, budget: usize) {
+        let mut complete = false;
+        let holds = |pods: &[&Value]| {
+            let ready = pods.iter().filter(|pod| pod.is_ready() && !pod.is_terminating());
+            let serving = ready.filter_map(|pod| pod.node_name()).collect::<BTreeSet<_>>().len();
+            complete |= serving == nodes;
+            !complete || serving + budget >= nodes
+        };
+        self.assert_always("the rollout is in budget", holds).await;
+        assert!(complete, "the pods were never all ready");
     }
 }
 

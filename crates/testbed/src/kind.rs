@@ -26,6 +26,7 @@ kinds! {
     NAMESPACE = "v1" "Namespace";
     NODE = "v1" "Node";
     POD = "v1" "Pod";
+    POLICY = "placement.berth.dev/v1alpha1" "PlacementPolicy";
     RESOURCE_QUOTA = "v1" "ResourceQuota";
     RUNTIME_CLASS = "node.k8s.io/v1" "RuntimeClass";
     VALIDATING_WEBHOOKS = "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration";

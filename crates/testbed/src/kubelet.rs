@@ -17,7 +17,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// What the [`Kubelet`] does with a bound pod. All but `HoldDeletion` let a terminating pod go at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum PodState {
     /// Running and Ready.
     Ready,
     /// Running, but not Ready.
@@ -36,12 +36,12 @@ pub struct Kubelet {
 
 struct Shared {
     api: Api,
-    script: Script<Value, Fate>,
+    script: Script<Value, PodState>,
     pods: Mutex<Pods>,
     wake: Notify,
 }
 
-/// By UID.
+/// The bound pods, by UID.
 #[derive(Default)]
 struct Pods {
     latest: BTreeMap<String, Value>,
@@ -51,22 +51,25 @@ struct Pods {
 impl Kubelet {
     /// Starts one that makes every pod Ready.
     pub fn start(api: &Api) -> Self {
-        Self::scripted(api, |_| Fate::Ready)
+        Self::scripted(api, |_| PodState::Ready)
     }
 
     /// Starts one that asks `script` about a pod each time that the pod changes.
-    pub fn scripted(api: &Api, script: impl FnMut(&Value) -> Fate + Send + 'static) -> Self {
+    pub fn scripted(api: &Api, script: impl FnMut(&Value) -> PodState + Send + 'static) -> Self {
         let (api, script) = (api.clone(), Script::new(script));
         let shared = Arc::new(Shared { api, script, pods: Mutex::default(), wake: Notify::new() });
         let worker = Arc::clone(&shared);
         let task = Task::spawn(async move {
-            tokio::join!(follow_pods(&worker.api, "", "spec.nodeName!=", |event| worker.note(event)), worker.work());
+            tokio::join!(
+                follow_pods(&worker.api, "", "spec.nodeName!=", |event| worker.on_event(event)),
+                worker.work()
+            );
         });
         Self { shared, _task: task }
     }
 
     /// Swaps the script, and applies the new one to the pods that exist too.
-    pub fn script(&self, script: impl FnMut(&Value) -> Fate + Send + 'static) {
+    pub fn script(&self, script: impl FnMut(&Value) -> PodState + Send + 'static) {
         self.shared.script.set(script);
         let mut pods = lock(&self.shared.pods);
         pods.due = pods.latest.keys().cloned().collect();
@@ -88,7 +91,7 @@ impl Kubelet {
 }
 
 impl Shared {
-    fn note(&self, event: Event) {
+    fn on_event(&self, event: Event) {
         let mut pods = lock(&self.pods);
         match event {
             Event::Listed(all) => {
@@ -108,11 +111,11 @@ impl Shared {
         loop {
             self.wake.notified().await;
             let due = std::mem::take(&mut lock(&self.pods).due);
-            stream::iter(due).for_each_concurrent(CONCURRENT_WRITES, |uid| self.tend(uid)).await;
+            stream::iter(due).for_each_concurrent(CONCURRENT_WRITES, |uid| self.sync_pod(uid)).await;
         }
     }
 
-    async fn tend(&self, uid: String) {
+    async fn sync_pod(&self, uid: String) {
         let call = lock(&self.pods).latest.get(&uid).and_then(|pod| self.next_write(pod));
         let Some(call) = call else { return };
         // After a 404 or a 409, a newer event is on its way.
@@ -124,26 +127,26 @@ impl Shared {
     }
 
     fn next_write(&self, pod: &Value) -> Option<Call> {
-        let fate = self.script.call(pod);
+        let wanted = self.script.call(pod);
         if pod.is_terminating() {
             // With no grace period left, only a finalizer keeps the pod.
-            let ours = fate != Fate::HoldDeletion && pod["metadata"]["deletionGracePeriodSeconds"] != 0;
+            let ours = wanted != PodState::HoldDeletion && pod["metadata"]["deletionGracePeriodSeconds"] != 0;
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
             return ours.then(|| self.api.delete(POD, &pod.key()).body(options));
         }
         let patch = json!({
             "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
-            "status": status_change(pod, fate)?,
+            "status": status_change(pod, wanted)?,
         });
         Some(self.api.patch(POD, &pod.key(), patch).strategic().subresource("status"))
     }
 }
 
-fn status_change(pod: &Value, fate: Fate) -> Option<Value> {
-    let (phase, ready, state) = match fate {
-        Fate::Ready | Fate::HoldDeletion => ("Running", "True", json!({"running": {}})),
-        Fate::Unready => ("Running", "False", json!({"running": {}})),
-        Fate::Failed => ("Failed", "False", json!({"terminated": {"exitCode": 1}})),
+fn status_change(pod: &Value, wanted: PodState) -> Option<Value> {
+    let (phase, ready, state) = match wanted {
+        PodState::Ready | PodState::HoldDeletion => ("Running", "True", json!({"running": {}})),
+        PodState::Unready => ("Running", "False", json!({"running": {}})),
+        PodState::Failed => ("Failed", "False", json!({"terminated": {"exitCode": 1}})),
     };
     let current = &pod["status"]["phase"];
     let turns = pod.condition("Ready").is_none_or(|condition| condition["status"] != ready);

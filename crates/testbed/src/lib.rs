@@ -7,7 +7,7 @@
 //! let cluster = Cluster::builder().plugins(["PodNodeSelector"]).scheduler().start().await;
 //! let api = cluster.api();
 //! api.create(node("n1").label("pool", "infra")).await;
-//! api.create(namespace("logs").annotation("scheduler.alpha.kubernetes.io/node-selector", "pool=infra")).await;
+//! api.create(namespace("logs").annotation(SELECTOR, "pool=infra")).await;
 //! api.create(pod("logs", "agent")).await;
 //! eventually_eq("the pod is bound", "n1", async || api.get(POD, "logs/agent").await["spec"]["nodeName"].take()).await;
 //!
@@ -53,8 +53,8 @@ pub use counters::Requests;
 pub use history::{Change, PodEvent, PodHistory};
 pub use http::Method;
 pub use kind::*;
-pub use kubelet::{Fate, Kubelet};
-pub use objects::{Object, among, daemon_set, exists, namespace, node, pin, pod, pod_quota, requiring, runtime_class};
+pub use kubelet::{Kubelet, PodState};
+pub use objects::*;
 pub use pki::{Ca, Certificate};
 pub use process::{Output, Process, Program};
 pub use proxy::{Fault, Proxy, ProxyRequest};

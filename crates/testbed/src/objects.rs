@@ -2,7 +2,14 @@
 
 use serde_json::{Value, json};
 
-/// Nothing pulls it: the nodes are only objects.
+/// The namespace annotation that holds a node selector.
+pub const SELECTOR: &str = "scheduler.alpha.kubernetes.io/node-selector";
+/// The namespace annotation that holds default tolerations.
+pub const DEFAULTS: &str = "scheduler.alpha.kubernetes.io/defaultTolerations";
+/// The namespace annotation that lists the allowed tolerations.
+pub const WHITELIST: &str = "scheduler.alpha.kubernetes.io/tolerationsWhitelist";
+
+/// An image that need not exist, since the nodes are only objects and pull nothing.
 const IMAGE: &str = "example.invalid/agent:1";
 
 /// A Ready Linux node with its `kubernetes.io/hostname` label and plenty of room.
@@ -107,6 +114,8 @@ pub trait Object {
     fn is_terminating(&self) -> bool;
     /// The node that a pod is bound to.
     fn node_name(&self) -> Option<&str>;
+    /// The node that a daemon pod was made for, bound or not.
+    fn target_node(&self) -> Option<&str>;
 }
 
 impl Object for Value {
@@ -167,5 +176,11 @@ impl Object for Value {
 
     fn node_name(&self) -> Option<&str> {
         self["spec"]["nodeName"].as_str()
+    }
+
+    fn target_node(&self) -> Option<&str> {
+        let required = &self["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let pin = required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str();
+        self["metadata"]["annotations"]["berth.dev/node"].as_str().or(pin)
     }
 }

@@ -2,7 +2,7 @@
 
 use berth_testbed::*;
 
-use crate::common::{SELECTOR, berth, monitor};
+use crate::common::{berth, monitor};
 use crate::{HOME, install, items, service_account};
 
 const SECRET: Kind = Kind::new("v1", "Secret");
@@ -72,11 +72,11 @@ async fn replicas_share_one_certificate_and_repair_what_is_lost() {
     let issued = || replicas.iter().map(|it| it.process.log().matches("issued a certificate").count()).sum::<usize>();
     assert_eq!(issued(), 1);
 
-    // As `kubectl replace` leaves it.
+    // `kubectl replace` leaves a configuration with no `caBundle`.
     aim(api, MUTATING_WEBHOOKS, &replicas[0], "/mutate").await;
     assert_eq!(trusted_anew(api, &Value::Null).await, first);
 
-    // The way out in an emergency, and the way back.
+    // In an emergency an operator deletes the configuration, and later restores it.
     cluster
         .kubectl(["delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "berth"])
         .run()
@@ -89,7 +89,7 @@ async fn replicas_share_one_certificate_and_repair_what_is_lost() {
     aim(api, VALIDATING_WEBHOOKS, &replicas[1], "/validate").await;
     assert_eq!(trusted_anew(api, &Value::Null).await, first);
 
-    // How a leaked key is withdrawn.
+    // An operator withdraws a leaked key by emptying the Secret.
     api.patch(SECRET, KEY, json!({"data": null})).await;
     trusted_anew(api, &first).await;
     eventually_eq("one more was issued", 2, async || issued()).await;

@@ -2,10 +2,10 @@
 
 #![allow(dead_code, unused_imports, reason = "each test program uses only part of it")]
 
-mod agent;
 mod objects;
 mod rights;
-mod stage;
+mod takeover_fixture;
+mod test_daemon_set;
 mod webhook;
 
 use std::ffi::OsStr;
@@ -14,17 +14,17 @@ use berth_testbed::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-pub(crate) use self::agent::*;
 pub(crate) use self::objects::*;
 pub(crate) use self::rights::*;
-pub(crate) use self::stage::*;
+pub(crate) use self::takeover_fixture::*;
+pub(crate) use self::test_daemon_set::*;
 pub(crate) use self::webhook::*;
 
 pub(crate) fn berth(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Program {
     Program::new(env!("CARGO_BIN_EXE_berth")).args(args)
 }
 
-/// The whole HTTP answer of a monitoring port, or else why there is none.
+/// The whole HTTP response of a monitoring port, or else why there is none.
 pub(crate) async fn monitor(port: &Port, path: &str) -> String {
     let exchange = async {
         let mut stream = TcpStream::connect(port.address()).await?;

@@ -2,10 +2,6 @@
 
 use berth_testbed::*;
 
-pub(crate) const SELECTOR: &str = "scheduler.alpha.kubernetes.io/node-selector";
-pub(crate) const DEFAULTS: &str = "scheduler.alpha.kubernetes.io/defaultTolerations";
-pub(crate) const WHITELIST: &str = "scheduler.alpha.kubernetes.io/tolerationsWhitelist";
-
 pub(crate) const BOTH: [&str; 2] = ["ash", "elm"];
 
 /// `ash` in the red pool and `elm` in the blue.
@@ -31,8 +27,6 @@ pub(crate) fn rolling(max_unavailable: impl Into<Value>, max_surge: impl Into<Va
     let limits = json!({"maxUnavailable": max_unavailable.into(), "maxSurge": max_surge.into()});
     json!({"spec": {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": limits}}})
 }
-
-pub(crate) const POLICY: Kind = Kind::new("placement.berth.dev/v1alpha1", "PlacementPolicy");
 
 pub(crate) fn policy(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "placement.berth.dev/v1alpha1", "kind": "PlacementPolicy", "metadata": {"name": name}, "spec": spec})

@@ -98,14 +98,14 @@ pub(crate) async fn install_crd(cluster: &Cluster) {
 }
 
 /// Creates or replaces a policy, and waits until a webhook has seen it.
-pub(crate) async fn enact(api: &Api, name: &str, spec: Value) {
+pub(crate) async fn apply_policy(api: &Api, name: &str, spec: Value) {
     let generation = api.apply(policy(name, &spec)).await["metadata"]["generation"].take();
     let observed = async || api.get(POLICY, name).await["status"]["observedGeneration"].take();
     eventually_eq("the webhook has seen the policy", generation, observed).await;
 }
 
 /// A cluster with the nodes `ash` (pool=red) and `elm` (pool=blue).
-pub(crate) async fn orchard(builder: ClusterBuilder) -> Cluster {
+pub(crate) async fn two_node_cluster(builder: ClusterBuilder) -> Cluster {
     let cluster = builder.start().await;
     cluster.api().create_all(two_nodes()).await;
     cluster

@@ -7,8 +7,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod entries;
+mod fixture;
 mod outages;
 mod placement;
 mod policy_change;
 mod reapply;
-mod site;

@@ -4,43 +4,43 @@ use berth_testbed::*;
 
 use crate::common::*;
 
-async fn assert_exactly(stage: &Stage, agent: &Agent, before: &Requests, nodes: &[String]) {
-    assert!(stage.rollout(agent, "status").await.contains("successfully rolled out"));
-    agent.settles_on(nodes).await;
-    let made = stage.writes_since(before).await.resource("pods").real();
+async fn assert_exactly(fixture: &TakeoverFixture, ds: &TestDaemonSet, before: &Requests, nodes: &[String]) {
+    assert!(fixture.rollout(ds, "status").await.contains("successfully rolled out"));
+    ds.settles_on(nodes).await;
+    let made = fixture.writes_since(before).await.resource("pods").real();
     assert_eq!((made.pods_created(), made.total()), (nodes.len() as u64, nodes.len() as u64), "{made:?}");
 }
 
 #[tokio::test]
 async fn five_of_a_thousand_nodes_get_five_pods_and_then_nothing_is_written() {
-    let stage = Stage::new(nodes(1000, 5)).await;
-    let agent = stage.agent_in(namespace("orchard").annotation(SELECTOR, "pool=red")).await;
-    let _berth = stage.berth(&[]).await;
-    let before = stage.api().requests().await;
-    agent.create().await;
-    assert_exactly(&stage, &agent, &before, &names(5)).await;
-    assert_eq!(stage.writes_since(&before).await.dry_runs().total(), 2);
+    let fixture = TakeoverFixture::new(nodes(1000, 5)).await;
+    let ds = fixture.daemon_set_in(namespace("orchard").annotation(SELECTOR, "pool=red")).await;
+    let _berth = fixture.berth(&[]).await;
+    let before = fixture.api().requests().await;
+    ds.create().await;
+    assert_exactly(&fixture, &ds, &before, &names(5)).await;
+    assert_eq!(fixture.writes_since(&before).await.dry_runs().total(), 2);
 
     let message = "Admission removed 995 nodes and added 0: node selector pool=red";
-    assert_eq!(agent.condition("AdmissionAdjusted", "").await, message);
-    assert_eq!(agent.event("AdmissionAdjusted", message).await["type"], "Warning");
-    let saved = &agent.revisions().await[0]["metadata"]["annotations"]["berth.dev/admission"];
+    assert_eq!(ds.condition("AdmissionAdjusted", "").await, message);
+    assert_eq!(ds.event("AdmissionAdjusted", message).await["type"], "Warning");
+    let saved = &ds.revisions().await[0]["metadata"]["annotations"]["berth.dev/admission"];
     assert!(saved.as_str().unwrap().contains(r#""nodeSelector":{"pool":"red"}"#), "{saved}");
 
-    let settled = stage.quiet().await;
-    stage.kubelet.heartbeat().await;
+    let settled = fixture.quiet().await;
+    fixture.kubelet.heartbeat().await;
     for name in names(10) {
-        stage.api().patch(NODE, &name, json!({}).label("rack", "7")).await;
+        fixture.api().patch(NODE, &name, json!({}).label("rack", "7")).await;
     }
-    consistently_eq("nothing is written", A_WHILE, 0, async || stage.writes_since(&settled).await.total()).await;
+    consistently_eq("nothing is written", A_WHILE, 0, async || fixture.writes_since(&settled).await.total()).await;
 
     // A changing count is no reason for another probe or another event.
-    stage.set_pool("n0005", "red").await;
-    agent.settles_on(&names(6)).await;
-    agent.condition("AdmissionAdjusted", "removed 994 nodes").await;
-    stage.quiet().await;
-    assert_eq!(stage.writes_since(&settled).await.dry_runs().total(), 0);
-    assert_eq!(agent.events("AdmissionAdjusted").await.len(), 1);
+    fixture.set_pool("n0005", "red").await;
+    ds.settles_on(&names(6)).await;
+    ds.condition("AdmissionAdjusted", "removed 994 nodes").await;
+    fixture.quiet().await;
+    assert_eq!(fixture.writes_since(&settled).await.dry_runs().total(), 0);
+    assert_eq!(ds.events("AdmissionAdjusted").await.len(), 1);
 }
 
 #[tokio::test]
@@ -53,56 +53,56 @@ async fn added_tolerations_open_nodes() {
     let builder = Cluster::builder().plugins(["PodTolerationRestriction", "ExtendedResourceToleration"]);
     let gpus = json!({"status": {"capacity": {"example.com/gpu": "1"}, "allocatable": {"example.com/gpu": "1"}}});
     let gpu_nodes = tainted("gpu", "example.com/gpu").map(|node| node.merge(gpus.clone()));
-    let stage = Stage::on(builder, tainted("fenced", "fence").chain(gpu_nodes)).await;
-    let _berth = stage.berth(&[]).await;
+    let fixture = TakeoverFixture::on(builder, tainted("fenced", "fence").chain(gpu_nodes)).await;
+    let _berth = fixture.berth(&[]).await;
     let of = |pool: &str| names(10).iter().map(|name| format!("{pool}-{name}")).collect::<Vec<_>>();
 
     let by_default = namespace("defaults").annotation(DEFAULTS, r#"[{"key":"fence","operator":"Exists"}]"#);
-    let (agent, before) = (stage.agent_in(by_default).await, stage.api().requests().await);
-    agent.create().await;
-    assert_exactly(&stage, &agent, &before, &of("fenced")).await;
-    agent.condition("AdmissionAdjusted", "removed 0 nodes and added 10: toleration fence").await;
+    let (ds, before) = (fixture.daemon_set_in(by_default).await, fixture.api().requests().await);
+    ds.create().await;
+    assert_exactly(&fixture, &ds, &before, &of("fenced")).await;
+    ds.condition("AdmissionAdjusted", "removed 0 nodes and added 10: toleration fence").await;
 
-    let (gpu, before) = (stage.agent("gpu").await, stage.api().requests().await);
+    let (gpu, before) = (fixture.daemon_set("gpu").await, fixture.api().requests().await);
     let mut manifest = gpu.manifest();
     manifest["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({"limits": {"example.com/gpu": 1}});
-    stage.api().create(manifest).await;
-    assert_exactly(&stage, &gpu, &before, &of("gpu")).await;
+    fixture.api().create(manifest).await;
+    assert_exactly(&fixture, &gpu, &before, &of("gpu")).await;
 
     // A toleration granted centrally brings an unchanged DaemonSet to a newly tainted node.
-    stage.api().create(node("gated").taint("gate.example/net", "", "NoSchedule")).await;
+    fixture.api().create(node("gated").taint("gate.example/net", "", "NoSchedule")).await;
     let both = r#"[{"key":"fence","operator":"Exists"},{"key":"gate.example/net","operator":"Exists"}]"#;
-    agent.annotate_namespace(DEFAULTS, both).await;
-    agent.settles_on(&[of("fenced"), vec!["gated".into()]].concat()).await;
-    agent.assert_no_bound_pod_was_deleted().await;
+    ds.annotate_namespace(DEFAULTS, both).await;
+    ds.settles_on(&[of("fenced"), vec!["gated".into()]].concat()).await;
+    ds.assert_no_bound_pod_was_deleted().await;
 }
 
 #[tokio::test]
 async fn a_runtime_class_selects_and_tolerates_on_a_default_cluster() {
     let fenced = |(index, node): (usize, Value)| if index < 3 { node.taint("fence", "on", "NoSchedule") } else { node };
-    let stage = Stage::new(nodes(10, 3).into_iter().enumerate().map(fenced)).await;
+    let fixture = TakeoverFixture::new(nodes(10, 3).into_iter().enumerate().map(fenced)).await;
     let scheduling = json!({"nodeSelector": {"pool": "red"}, "tolerations": [exists("fence")]});
-    stage.api().create(runtime_class("boxed", &scheduling)).await;
-    let agent = stage.agent("orchard").await;
-    let _berth = stage.berth(&[]).await;
-    let before = stage.api().requests().await;
-    agent.create_with(json!({"runtimeClassName": "boxed"})).await;
-    assert_exactly(&stage, &agent, &before, &names(3)).await;
-    agent.condition("AdmissionAdjusted", "removed 7 nodes and added 3: node selector pool=red; toleration fence").await;
+    fixture.api().create(runtime_class("boxed", &scheduling)).await;
+    let ds = fixture.daemon_set("orchard").await;
+    let _berth = fixture.berth(&[]).await;
+    let before = fixture.api().requests().await;
+    ds.create_with(json!({"runtimeClassName": "boxed"})).await;
+    assert_exactly(&fixture, &ds, &before, &names(3)).await;
+    ds.condition("AdmissionAdjusted", "removed 7 nodes and added 3: node selector pool=red; toleration fence").await;
 
-    stage.api().patch(RUNTIME_CLASS, "boxed", json!({"scheduling": {"nodeSelector": null}})).await;
-    agent.settles_on(&names(10)).await;
-    assert_eq!(agent.created().await, 10);
+    fixture.api().patch(RUNTIME_CLASS, "boxed", json!({"scheduling": {"nodeSelector": null}})).await;
+    ds.settles_on(&names(10)).await;
+    assert_eq!(ds.created().await, 10);
 }
 
 #[tokio::test]
 async fn a_cluster_default_selector_that_no_object_shows_is_followed() {
     let files = Scratch::new();
     let builder = Cluster::builder().flag(selector_config(&files, &json!({"clusterDefaultNodeSelector": "pool=red"})));
-    let stage = Stage::on(builder, two_nodes()).await;
-    let _berth = stage.berth(&[]).await;
+    let fixture = TakeoverFixture::on(builder, two_nodes()).await;
+    let _berth = fixture.berth(&[]).await;
     let (plain, exempt) =
-        (stage.agent("plain").await, stage.agent_in(namespace("exempt").annotation(SELECTOR, "")).await);
+        (fixture.daemon_set("plain").await, fixture.daemon_set_in(namespace("exempt").annotation(SELECTOR, "")).await);
     plain.create().await;
     exempt.create().await;
     plain.settles_on(&["ash"]).await;
@@ -116,7 +116,8 @@ async fn a_pod_is_its_template_whole_with_what_the_stock_controller_adds() {
     // A field that even the newest released API types have only behind a feature gate.
     let newest = Release::selected().unwrap() == "1.34".parse().unwrap();
     let gate = newest.then_some("--feature-gates=HostnameOverride=true");
-    let stage = Stage::on(gate.into_iter().fold(Cluster::builder(), ClusterBuilder::flag), [node("ash")]).await;
+    let fixture =
+        TakeoverFixture::on(gate.into_iter().fold(Cluster::builder(), ClusterBuilder::flag), [node("ash")]).await;
     let preferred = json!([{"weight": 1, "preference": in_pool("red")}]);
     let spec = json!({
         "hostnameOverride": newest.then_some("from-the-future"),
@@ -126,15 +127,15 @@ async fn a_pod_is_its_template_whole_with_what_the_stock_controller_adds() {
     });
     let meta = json!({"spec": {"template": {"metadata": {"annotations": {"note": "a<b"}, "finalizers": ["example.com/keep"]}}}});
     let made_by = async |name: &str| {
-        let agent = stage.agent(name).await;
-        stage.api().create(agent.manifest().pod_spec(spec.clone()).merge(meta.clone())).await;
-        agent.settles_on(&["ash"]).await;
-        (agent.pod_on("ash").await, agent.get().await, agent.revisions().await.remove(0))
+        let ds = fixture.daemon_set(name).await;
+        fixture.api().create(ds.manifest().pod_spec(spec.clone()).merge(meta.clone())).await;
+        ds.settles_on(&["ash"]).await;
+        (ds.pod_on("ash").await, ds.get().await, ds.revisions().await.remove(0))
     };
-    let stock = stage.stock();
+    let stock = fixture.stock();
     let (theirs, their_set, their_revision) = made_by("theirs").await;
     drop(stock);
-    let _berth = stage.berth(&[]).await;
+    let _berth = fixture.berth(&[]).await;
     let (ours, set, revision) = made_by("ours").await;
 
     assert_eq!(ours["spec"], theirs["spec"]);

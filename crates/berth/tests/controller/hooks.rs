@@ -52,24 +52,24 @@ const fn case(name: &'static str, nodes: usize, spare: usize, script: Script) ->
 async fn run(cases: &[Case]) {
     let mut nodes = nodes(8, 3);
     nodes[7] = nodes[7].take().taint("fence", "on", "NoSchedule");
-    let stage = Stage::new(nodes).await;
+    let fixture = TakeoverFixture::new(nodes).await;
     let mut running = Vec::new();
     for case in cases {
         let hook = Webhook::mutating(case.name).namespace(case.name).operations(case.operations);
-        running.push((case, stage.agent(case.name).await, hook.start(stage.api(), case.script).await));
+        running.push((case, fixture.daemon_set(case.name).await, hook.start(fixture.api(), case.script).await));
     }
-    let berth = stage.berth(&[]).await;
-    join_all(running.iter().map(async |(case, agent, _)| {
-        agent.create().await;
-        agent.settles_on(&names(case.nodes)).await;
+    let berth = fixture.berth(&[]).await;
+    join_all(running.iter().map(async |(case, ds, _)| {
+        ds.create().await;
+        ds.settles_on(&names(case.nodes)).await;
     }))
     .await;
-    stage.quiet().await;
+    fixture.quiet().await;
     berth.stop(Signal::TERM).await.success();
-    for (case, agent, _) in &running {
-        agent.runs_on(&names(case.nodes)).await;
-        agent.assert_no_bound_pod_was_deleted().await;
-        let created = agent.history.created().await;
+    for (case, ds, _) in &running {
+        ds.runs_on(&names(case.nodes)).await;
+        ds.assert_no_bound_pod_was_deleted().await;
+        let created = ds.history.created().await;
         let anchors =
             created.iter().filter(|pod| pod["spec"]["schedulingGates"][0]["name"] == "berth.dev/probe").count();
         let others = created.len() - anchors;
@@ -81,10 +81,10 @@ async fn run(cases: &[Case]) {
             case.name
         );
         let on_target = |pods: &[&Value]| {
-            pods.iter().filter(|pod| pod.node_name().is_some_and(|node| target(pod) != Some(node))).count()
+            pods.iter().filter(|pod| pod.node_name().is_some_and(|node| pod.target_node() != Some(node))).count()
                 <= case.strays
         };
-        agent.history.assert_always("pods are bound only to the node that they are for", on_target).await;
+        ds.history.assert_always("pods are bound only to the node that they are for", on_target).await;
     }
 }
 
@@ -108,7 +108,7 @@ async fn hooks_that_treat_dry_runs_otherwise() {
             edited(review, json!({"tolerations": tolerations}))
         }),
         case("wants-a-pin", 3, 0, |review| {
-            if target(&review.object).is_none() { deny("pin it") } else { select(review, "red") }
+            if review.object.target_node().is_none() { deny("pin it") } else { select(review, "red") }
         }),
     ])
     .await;
@@ -141,9 +141,9 @@ async fn hooks_that_edit_affinity() {
             })
         },
         case("only-pinned", 3, 0, |review| {
-            if target(&review.object).is_some() { select(review, "red") } else { Verdict::Allow }
+            if review.object.target_node().is_some() { select(review, "red") } else { Verdict::Allow }
         }),
-        case("follows-the-node", 7, 0, |review| match target(&review.object) {
+        case("follows-the-node", 7, 0, |review| match review.object.target_node() {
             Some(node) => select(review, if node < "n0003" { "red" } else { "blue" }),
             None => Verdict::Allow,
         }),
@@ -154,12 +154,12 @@ async fn hooks_that_edit_affinity() {
 #[tokio::test]
 async fn a_gate_pins_where_hostnames_are_shared_and_is_never_lifted_from_an_unpinned_pod() {
     let twin = |node: Value| node.label("kubernetes.io/hostname", "localhost");
-    let stage = Stage::new(nodes(4, 3).into_iter().map(twin)).await;
-    let (once, always) = (stage.agent("once").await, stage.agent("always").await);
-    let _once = Webhook::mutating("once").namespace("once").start(stage.api(), replace_affinity).await;
+    let fixture = TakeoverFixture::new(nodes(4, 3).into_iter().map(twin)).await;
+    let (once, always) = (fixture.daemon_set("once").await, fixture.daemon_set("always").await);
+    let _once = Webhook::mutating("once").namespace("once").start(fixture.api(), replace_affinity).await;
     let hook = Webhook::mutating("always").namespace("always").operations(&["CREATE", "UPDATE"]);
-    let hook = hook.start(stage.api(), replace_affinity).await;
-    let berth = stage.berth(&[]).await;
+    let hook = hook.start(fixture.api(), replace_affinity).await;
+    let berth = fixture.berth(&[]).await;
     once.create().await;
     always.create().await;
 
@@ -171,33 +171,33 @@ async fn a_gate_pins_where_hostnames_are_shared_and_is_never_lifted_from_an_unpi
     assert_eq!(always.pods().await, [] as [Value; 0], "a clean shutdown leaves no gated pod");
 
     hook.remove().await;
-    let _berth = stage.berth(&[]).await;
+    let _berth = fixture.berth(&[]).await;
     always.settles_on(&names(4)).await;
     always.loses_condition("AdmissionRefused").await;
 }
 
 #[tokio::test]
 async fn a_hook_that_answers_differently_each_time_costs_no_running_pod() {
-    let stage = Stage::new(nodes(6, 3)).await;
-    let (noisy, fickle) = (stage.agent("noisy").await, stage.agent("fickle").await);
+    let fixture = TakeoverFixture::new(nodes(6, 3)).await;
+    let (noisy, fickle) = (fixture.daemon_set("noisy").await, fixture.daemon_set("fickle").await);
     let mut count = 0;
     let nonces = move |review: &Review| {
         count += 1;
         edited(review, json!({"nodeSelector": {"pool": "red"}, "tolerations": [{"key": format!("nonce-{count}")}]}))
     };
-    let _hook = Webhook::mutating("noisy").namespace("noisy").start(stage.api(), nonces).await;
+    let _hook = Webhook::mutating("noisy").namespace("noisy").start(fixture.api(), nonces).await;
     let mut rng = fastrand::Rng::with_seed(7);
     // Each node's pods are spoiled twice at most, so that the test's length does not hang on luck.
     let mut spoiled = Vec::new();
     let coin = move |review: &Review| {
         let [tossed, other] = if rng.bool() { ["red", "blue"] } else { ["blue", "red"] };
         let misses = |node: &&str| !review.dry_run && (*node < "n0003") != (tossed == "red");
-        let Some(node) = target(&review.object).filter(misses) else { return select(review, tossed) };
+        let Some(node) = review.object.target_node().filter(misses) else { return select(review, tossed) };
         spoiled.push(node.to_owned());
         select(review, if spoiled.iter().filter(|own| *own == node).count() > 2 { other } else { tossed })
     };
-    let coin = Webhook::mutating("fickle").namespace("fickle").start(stage.api(), coin).await;
-    let _berth = stage.berth(&["--probe-interval=1s"]).await;
+    let coin = Webhook::mutating("fickle").namespace("fickle").start(fixture.api(), coin).await;
+    let _berth = fixture.berth(&["--probe-interval=1s"]).await;
     noisy.create().await;
     fickle.create().await;
 
@@ -215,22 +215,22 @@ async fn a_hook_that_answers_differently_each_time_costs_no_running_pod() {
 
 #[tokio::test]
 async fn gated_pods_left_by_a_crash_are_finished_or_removed() {
-    let stage = Stage::new(two_nodes()).await;
-    let agent = stage.agent("orchard").await;
+    let fixture = TakeoverFixture::new(two_nodes()).await;
+    let ds = fixture.daemon_set("orchard").await;
     let script = |review: &Review| if review.dry_run { deny("no dry runs") } else { select(review, "red") };
-    let _hook = Webhook::mutating("shy").start(stage.api(), script).await;
-    let proxy = Proxy::start_as(&stage.cluster, &stage.user).await;
+    let _hook = Webhook::mutating("shy").start(fixture.api(), script).await;
+    let proxy = Proxy::start_as(&fixture.cluster, &fixture.user).await;
     let is_cleanup = |request: &ProxyRequest| {
         request.resource() == "pods" && [Method::PATCH, Method::DELETE].contains(&request.method)
     };
     proxy.script(move |request| if is_cleanup(request) { Fault::Reject(504) } else { Fault::Pass });
-    let berth = started(Stage::program(&proxy)).await;
-    agent.create().await;
-    eventually_eq("both anchors exist", 2, async || agent.pods().await.len()).await;
+    let berth = started(TakeoverFixture::program(&proxy)).await;
+    ds.create().await;
+    eventually_eq("both anchors exist", 2, async || ds.pods().await.len()).await;
     berth.stop(Signal::KILL).await;
-    let pinned = agent.pods().await.into_iter().find(|pod| target(pod) == Some("ash")).unwrap();
+    let pinned = ds.pods().await.into_iter().find(|pod| pod.target_node() == Some("ash")).unwrap();
 
-    let _berth = stage.berth(&[]).await;
-    agent.settles_on(&["ash"]).await;
-    assert_eq!(agent.pod_on("ash").await.uid(), pinned.uid());
+    let _berth = fixture.berth(&[]).await;
+    ds.settles_on(&["ash"]).await;
+    assert_eq!(ds.pod_on("ash").await.uid(), pinned.uid());
 }

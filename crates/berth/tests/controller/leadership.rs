@@ -5,7 +5,7 @@ use berth_testbed::*;
 use futures_util::future::join_all;
 
 use crate::common::*;
-use crate::handover::suffering;
+use crate::handover::with_stranded_pods;
 
 fn candidate(user: &User, lease_duration: &str) -> Program {
     let program = berth(["controller", "--mode=takeover", "--log-level=debug"]).flag("--kubeconfig", user.kubeconfig());
@@ -22,14 +22,14 @@ async fn shows(port: &Port, path: &str, text: &str) {
 
 #[tokio::test]
 async fn sigterm_hands_over_without_waiting_for_expiry() {
-    let stage = Stage::new(two_nodes()).await;
-    let (agent, port) = (stage.agent("orchard").await, Port::reserve());
-    let leader = started(candidate(&stage.user, "1h")).await;
-    let proxy = Proxy::start_as(&stage.cluster, &stage.user).await;
+    let fixture = TakeoverFixture::new(two_nodes()).await;
+    let (ds, port) = (fixture.daemon_set("orchard").await, Port::reserve());
+    let leader = started(candidate(&fixture.user, "1h")).await;
+    let proxy = Proxy::start_as(&fixture.cluster, &fixture.user).await;
     let standby = candidate(&proxy, "15s").flag("--metrics-listen", port.address().to_string()).spawn();
     standby.wait_for_log("waiting for the lease").await;
-    agent.create().await;
-    agent.settles_on(&BOTH).await;
+    ds.create().await;
+    ds.settles_on(&BOTH).await;
     shows(&port, "/readyz", "200 OK").await;
     shows(&port, "/metrics", "berth_controller_leading 0").await;
     assert!(
@@ -37,8 +37,8 @@ async fn sigterm_hands_over_without_waiting_for_expiry() {
     );
 
     leader.stop(Signal::TERM).await.success();
-    stage.api().create(node("oak")).await;
-    agent.settles_on(&["ash", "elm", "oak"]).await;
+    fixture.api().create(node("oak")).await;
+    ds.settles_on(&["ash", "elm", "oak"]).await;
     shows(&port, "/metrics", "berth_controller_active 1").await;
     shows(&port, "/metrics", r#"berth_controller_calls_total{call="create_pod",outcome="ok"} 1"#).await;
     shows(&port, "/metrics", r#"berth_daemonset_nodes{namespace="orchard",daemonset="agent",state="eligible"} 3"#)
@@ -47,34 +47,34 @@ async fn sigterm_hands_over_without_waiting_for_expiry() {
 
 #[tokio::test]
 async fn a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes() {
-    let stage = Stage::new(nodes(30, 0)).await;
-    let agent = stage.agent("orchard").await;
-    let proxy = Proxy::start_as(&stage.cluster, &stage.user).await;
+    let fixture = TakeoverFixture::new(nodes(30, 0)).await;
+    let ds = fixture.daemon_set("orchard").await;
+    let proxy = Proxy::start_as(&fixture.cluster, &fixture.user).await;
     stall_after(&proxy, 3);
     let frozen = started(candidate(&proxy, "9s")).await;
-    agent.create().await;
-    eventually_eq("the wave is waiting", 7, async || agent.pods().await.len()).await;
+    ds.create().await;
+    eventually_eq("the wave is waiting", 7, async || ds.pods().await.len()).await;
     frozen.signal(Signal::STOP);
-    // It wakes to good replies, and to 23 nodes that it believes to lack a pod.
+    // The old leader resumes with successful replies, and a stale cache in which 23 nodes lack a pod.
     proxy.script(|_| Fault::Pass);
     proxy.release();
 
-    let _successor = started(candidate(&stage.user, "1h")).await;
-    agent.settles_on(&names(30)).await;
+    let _successor = started(candidate(&fixture.user, "1h")).await;
+    ds.settles_on(&names(30)).await;
     let before = proxy.requests().len();
     frozen.signal(Signal::CONT);
     frozen.wait_for_log("lost the lease").await;
-    stage.quiet().await;
+    fixture.quiet().await;
     let late: Vec<_> = proxy.requests().split_off(before).into_iter().filter(ProxyRequest::is_write).collect();
     assert!(late.is_empty(), "{late:?}");
-    assert_eq!(agent.created().await, 30);
+    assert_eq!(ds.created().await, 30);
 }
 
 #[tokio::test]
 async fn berth_stands_by_while_the_stock_controller_answers() {
-    let (stage, agent, stock) = suffering().await;
-    let (proxy, port) = (Proxy::start_as(&stage.cluster, &stage.user).await, Port::reserve());
-    let berth = Stage::program(&proxy).flag("--metrics-listen", port.address().to_string()).spawn();
+    let (fixture, ds, stock) = with_stranded_pods().await;
+    let (proxy, port) = (Proxy::start_as(&fixture.cluster, &fixture.user).await, Port::reserve());
+    let berth = TakeoverFixture::program(&proxy).flag("--metrics-listen", port.address().to_string()).spawn();
     let stands_by = async || {
         shows(&port, "/readyz", "503 Service Unavailable").await;
         shows(&port, "/readyz", "--controllers=*,-daemonset").await;
@@ -91,36 +91,36 @@ async fn berth_stands_by_while_the_stock_controller_answers() {
     };
     eventually("the canary is asked again", async || writes().nth(1).ok_or("not yet")).await;
     assert!(writes().all(|request| request.path.contains("/kube-system/daemonsets")));
-    assert_eq!(agent.pods().await.len(), 3);
+    assert_eq!(ds.pods().await.len(), 3);
 
     drop(stock);
-    agent.settles_on(&names(2)).await;
+    ds.settles_on(&names(2)).await;
     shows(&port, "/readyz", "200 OK").await;
-    assert_eq!(stage.api().list(POD, "kube-system").await, [] as [Value; 0]);
+    assert_eq!(fixture.api().list(POD, "kube-system").await, [] as [Value; 0]);
 
-    stage.api().delete(DAEMON_SET, "kube-system/berth-canary").await;
-    let _stock = stage.stock();
+    fixture.api().delete(DAEMON_SET, "kube-system/berth-canary").await;
+    let _stock = fixture.stock();
     stands_by().await;
     berth.stop(Signal::TERM).await.success();
 }
 
 #[tokio::test]
 async fn a_stock_controller_too_busy_to_answer_is_not_taken_for_gone() {
-    let stage = Stage::new(nodes(45, 0)).await;
-    let agents = [stage.agent("one").await, stage.agent("two").await];
+    let fixture = TakeoverFixture::new(nodes(45, 0)).await;
+    let daemon_sets = [fixture.daemon_set("one").await, fixture.daemon_set("two").await];
     let slow = ["--kube-api-qps=4", "--kube-api-burst=1"];
-    let _stock = stage.cluster.controller_manager(["daemonset"]).args(slow).spawn();
-    for agent in &agents {
-        agent.create_with(json!({"nodeSelector": {"pool": "none"}})).await;
-        agent.settles_on(&names(0)).await;
+    let _stock = fixture.cluster.controller_manager(["daemonset"]).args(slow).spawn();
+    for ds in &daemon_sets {
+        ds.create_with(json!({"nodeSelector": {"pool": "none"}})).await;
+        ds.settles_on(&names(0)).await;
     }
-    let berth = Stage::program(&stage.user).spawn();
+    let berth = TakeoverFixture::program(&fixture.user).spawn();
     berth.wait_for_log("another DaemonSet controller is running").await;
     let before = berth.log().matches("caches are synced").count();
-    // Both its workers now spend some 20 s on these.
-    join_all(agents.iter().map(async |agent| {
-        agent.patch(json!({}).pod_spec(json!({"nodeSelector": {"pool": "blue"}}))).await;
-        agent.settles_on(&names(45)).await;
+    // These DaemonSets keep both of the stock controller's workers busy for some 20 s.
+    join_all(daemon_sets.iter().map(async |ds| {
+        ds.patch(json!({}).pod_spec(json!({"nodeSelector": {"pool": "blue"}}))).await;
+        ds.settles_on(&names(45)).await;
     }))
     .await;
     assert_eq!(berth.log().matches("caches are synced").count(), before);
@@ -128,10 +128,10 @@ async fn a_stock_controller_too_busy_to_answer_is_not_taken_for_gone() {
 
 #[tokio::test]
 async fn observe_mode_reports_and_stores_nothing() {
-    let (stage, agent, _stock) = suffering().await;
+    let (fixture, ds, _stock) = with_stranded_pods().await;
     let user =
-        user_with(&stage.cluster, "observer", berth_controller::rights(Mode::Observe, "kube-system", true)).await;
-    let (proxy, port) = (Proxy::start_as(&stage.cluster, &user).await, Port::reserve());
+        user_with(&fixture.cluster, "observer", berth_controller::rights(Mode::Observe, "kube-system", true)).await;
+    let (proxy, port) = (Proxy::start_as(&fixture.cluster, &user).await, Port::reserve());
     let program = berth(["controller", "--mode=observe"]).flag("--kubeconfig", proxy.kubeconfig());
     let observer = program.flag("--metrics-listen", port.address().to_string()).spawn();
 
@@ -146,7 +146,7 @@ async fn observe_mode_reports_and_stores_nothing() {
     .await;
     shows(&port, "/readyz", "200 OK").await;
 
-    stage.api().delete(DAEMON_SET, &agent.key).await;
+    fixture.api().delete(DAEMON_SET, &ds.key).await;
     eventually_eq("its series go", false, async || monitor(&port, "/metrics").await.contains("orchard")).await;
     observer.stop(Signal::TERM).await.success();
     assert!(

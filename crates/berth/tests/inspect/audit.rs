@@ -64,7 +64,7 @@ async fn faulty_rules_are_found() {
         ),
         (orchard("openshift.io/node-selector", "a=b"), "warning IgnoredAnnotation orchard", "--extra-annotations"),
         (orchard(SELECTOR, "pool=green"), "error NoNodeSatisfies orchard", "selector pool=green"),
-        (vec![red_orchard(), blue], "error NoNodeSatisfies orchard", "pool in (blue) (from PlacementPolicy blue)"),
+        (vec![red_namespace(), blue], "error NoNodeSatisfies orchard", "pool in (blue) (from PlacementPolicy blue)"),
         (vec![green("future")], "warning NoNodeSatisfies green", "pool in (green)"),
         (
             vec![namespace("orchard").annotation(DEFAULTS, vault).annotation(WHITELIST, FENCE)],
@@ -94,22 +94,22 @@ async fn the_plugins_file_is_judged_against_each_namespace() {
 #[tokio::test]
 async fn a_daemon_sets_own_pods_are_the_evidence() {
     let red = json!({"nodeSelector": {"pool": "red"}});
-    let (agent, on_ash) = (daemon_set("orchard", "agent"), running(daemon_pod("ash"), "ash"));
+    let (ds, on_ash) = (daemon_set("orchard", "agent"), running(daemon_pod("ash"), "ash"));
 
     // No rule in the dump adds this selector, as if a webhook had.
     let (confined, stranded) = (on_ash.clone().pod_spec(red.clone()), daemon_pod("elm").pod_spec(red));
-    let (findings, report) = audit(&dump([namespace("orchard"), agent.clone(), confined.clone(), stranded]), "").await;
+    let (findings, report) = audit(&dump([namespace("orchard"), ds.clone(), confined.clone(), stranded]), "").await;
     assert_eq!(findings, ["error StrandedPods agent"]);
     assert_eq!(json!([report["findings"][0]["pods"], report["findings"][0]["nodes"]]), json!([["agent-elm"], ["elm"]]));
-    assert_eq!(audit(&dump([namespace("orchard"), agent.clone(), confined]), "").await.0, [""; 0]);
+    assert_eq!(audit(&dump([namespace("orchard"), ds.clone(), confined]), "").await.0, [""; 0]);
 
-    let (findings, report) = audit(&dump([namespace("orchard"), agent.clone(), on_ash.clone()]), "").await;
+    let (findings, report) = audit(&dump([namespace("orchard"), ds.clone(), on_ash.clone()]), "").await;
     assert_eq!((findings, &report["findings"][0]["nodes"]), (vec!["error MissingPods agent".into()], &json!(["elm"])));
 
     let opened = [
         node("oak").taint("fence", "on", "NoSchedule"),
         namespace("orchard").annotation(DEFAULTS, FENCE),
-        agent.clone(),
+        ds.clone(),
         on_ash,
         running(daemon_pod("elm"), "elm"),
     ];
@@ -117,9 +117,9 @@ async fn a_daemon_sets_own_pods_are_the_evidence() {
     assert_eq!(findings, ["error MissingPods agent"]);
     assert_has(&report, "no pod on 1 node that admission opens to it");
 
-    assert_eq!(audit(&with_nodes([red_orchard(), agent.clone()]), "").await.0, ["warning StrandedPods agent"]);
-    let blue = agent.pod_spec(json!({"nodeSelector": {"pool": "blue"}}));
-    assert_eq!(audit(&dump([red_orchard(), blue]), "").await.0, ["error PodsRefused agent"]);
+    assert_eq!(audit(&with_nodes([red_namespace(), ds.clone()]), "").await.0, ["warning StrandedPods agent"]);
+    let blue = ds.pod_spec(json!({"nodeSelector": {"pool": "blue"}}));
+    assert_eq!(audit(&dump([red_namespace(), blue]), "").await.0, ["error PodsRefused agent"]);
 }
 
 #[tokio::test]
@@ -127,7 +127,7 @@ async fn running_pods_outside_todays_rules_are_listed() {
     let finished = running(pod("orchard", "finished"), "elm").merge(json!({"status": {"phase": "Succeeded"}}));
     let mirror = running(pod("orchard", "static"), "elm").annotation("kubernetes.io/config.mirror", "1");
     let pods = [("inside", "ash"), ("b", "elm"), ("a", "elm")].map(|(name, node)| running(pod("orchard", name), node));
-    let (findings, report) = audit(&dump([red_orchard(), finished, mirror].into_iter().chain(pods)), "").await;
+    let (findings, report) = audit(&dump([red_namespace(), finished, mirror].into_iter().chain(pods)), "").await;
     assert_eq!(findings, ["warning PodOutsidePolicy a"]);
     assert_eq!(json!([report["findings"][0]["pods"], report["findings"][0]["nodes"]]), json!([["a", "b"], ["elm"]]));
 

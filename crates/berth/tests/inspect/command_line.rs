@@ -6,7 +6,7 @@ use crate::*;
 
 #[tokio::test]
 async fn colour_is_for_terminals_and_yaml_says_what_json_does() {
-    let objects = with_nodes([red_orchard(), daemon_set("orchard", "agent")]);
+    let objects = with_nodes([red_namespace(), daemon_set("orchard", "agent")]);
     let is_coloured = async |program: Program| program.run().await.success().contains('\u{1b}');
     assert!(!is_coloured(on(&objects, "plan")).await);
     assert!(is_coloured(on(&objects, "plan").env("CLICOLOR_FORCE", "1")).await);

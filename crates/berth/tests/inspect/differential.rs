@@ -31,7 +31,7 @@ async fn plans_equal_berths_webhook_with_policies() {
     let (mut generator, mut policies) = (Generator::new(seed(2)), Vec::new());
     for (name, spec) in generator.policies() {
         policies.push(policy(name, &spec));
-        enact(cluster.api(), name, spec).await;
+        apply_policy(cluster.api(), name, spec).await;
     }
     compare(cluster, generator, policies, &config).await;
 }

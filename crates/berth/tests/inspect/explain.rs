@@ -13,15 +13,15 @@ async fn each_node_falls_to_its_first_obstacle_and_each_obstacle_has_its_origin(
         fit("far").label("zone", "b"),
         fit("fenced").taint("fence", "on", "NoSchedule"),
         fit("open").label("sandbox", "off"),
-        red_orchard(),
+        red_namespace(),
         runtime_class("boxed", &json!({"nodeSelector": {"sandbox": "on"}})),
         policy("near", &json!({"namespaceSelector": {}, "nodes": {"matchLabels": {"zone": "a"}}})),
         daemon_set("orchard", "agent").pod_spec(requiring(&fast)).pod_spec(json!({"runtimeClassName": "boxed"})),
     ];
-    let story = report(on(&objects, "explain ds/agent")).await;
-    assert_eq!((&story["kind"], &story["workload"]["nodes"]), (&json!("Explanation"), &json!(["good"])));
-    assert_eq!(story["template"], json!([{"nodeAffinity": {"nodeSelectorTerms": fast}}]));
-    let groups = story["excluded"].as_array().unwrap().iter();
+    let explanation = report(on(&objects, "explain ds/agent")).await;
+    assert_eq!((&explanation["kind"], &explanation["workload"]["nodes"]), (&json!("Explanation"), &json!(["good"])));
+    assert_eq!(explanation["template"], json!([{"nodeAffinity": {"nodeSelectorTerms": fast}}]));
+    let groups = explanation["excluded"].as_array().unwrap().iter();
     let groups: Vec<_> =
         groups.map(|group| json!([group["nodes"], group["message"], group["origin"]["type"]])).collect();
     let expected = json!([
@@ -44,13 +44,16 @@ async fn the_cluster_default_is_named_and_a_whitelist_entry_is_said_to_add_nothi
     let explain =
         async |config| on(&objects, "explain ds/agent").arg(selector_config(&files, &config)).run().await.success();
 
-    let story = explain(json!({"clusterDefaultNodeSelector": "pool=red"})).await;
-    assert_has(&story, "(elm)\n  by node selector pool=red, from the cluster default (clusterDefaultNodeSelector)");
-    assert_has(&story, "override the default with the annotation");
+    let explanation = explain(json!({"clusterDefaultNodeSelector": "pool=red"})).await;
+    assert_has(
+        &explanation,
+        "(elm)\n  by node selector pool=red, from the cluster default (clusterDefaultNodeSelector)",
+    );
+    assert_has(&explanation, "override the default with the annotation");
 
-    let story = explain(json!({"orchard": "pool=red"})).await;
-    assert_has(&story, "Eligible: 2 of 2 nodes");
-    assert_has(&story, "(pool=red) only limits selectors, and adds none");
+    let explanation = explain(json!({"orchard": "pool=red"})).await;
+    assert_has(&explanation, "Eligible: 2 of 2 nodes");
+    assert_has(&explanation, "(pool=red) only limits selectors, and adds none");
 }
 
 #[tokio::test]
@@ -62,13 +65,13 @@ async fn a_pending_daemon_pod_names_its_node_by_annotation_or_else_by_pin() {
     let recorded = pinned.clone().pod_spec(json!({"affinity": null})).annotation("berth.dev/node", "elm");
     for waiting in [pinned, recorded] {
         let bound = daemon_pod("ash").pod_spec(json!({"nodeName": "ash"}));
-        let objects = with_nodes([red_orchard(), daemon_set("orchard", "agent"), bound, waiting]);
+        let objects = with_nodes([red_namespace(), daemon_set("orchard", "agent"), bound, waiting]);
         for target in ["ds/agent", "pod/agent-elm"] {
-            let story = on(&objects, &format!("explain {target}")).run().await.success();
-            assert_has(&story, "node-selector adds selector pool=red");
-            assert_has(&story, "agent-elm is meant for node elm, which is excluded by node selector pool=red");
-            assert_has(&story, "the scheduler says: 0/2 nodes fit. no new claims to deallocate\n");
-            assert!(!story.contains("agent-ash"), "{story}");
+            let explanation = on(&objects, &format!("explain {target}")).run().await.success();
+            assert_has(&explanation, "node-selector adds selector pool=red");
+            assert_has(&explanation, "agent-elm is meant for node elm, which is excluded by node selector pool=red");
+            assert_has(&explanation, "the scheduler says: 0/2 nodes fit. no new claims to deallocate\n");
+            assert!(!explanation.contains("agent-ash"), "{explanation}");
         }
     }
 }
@@ -81,25 +84,25 @@ async fn one_node_is_told_what_the_stock_controller_gets_wrong_there() {
         ("ds/agent --node infra-1", None),
         ("deploy/web --node infra-1", None),
     ] {
-        let story =
+        let explanation =
             berth(["explain", "-f", "examples"]).args(arguments.split(' ')).current_dir(ROOT).run().await.success();
-        let found = story.lines().find_map(|line| line.strip_prefix("Misplaced: the stock controller "));
-        assert_eq!(found, wrong, "{story}");
+        let found = explanation.lines().find_map(|line| line.strip_prefix("Misplaced: the stock controller "));
+        assert_eq!(found, wrong, "{explanation}");
     }
 }
 
 #[tokio::test]
 async fn five_thousand_nodes_fit_one_screen() {
-    let mut objects = vec![red_orchard(), daemon_set("orchard", "agent")];
+    let mut objects = vec![red_namespace(), daemon_set("orchard", "agent")];
     objects.extend((0..5000).map(|number| {
         let node = node(&format!("n{number}")).label("pool", if number % 2 == 0 { "red" } else { "blue" });
         if number % 4 == 0 { node.taint("drain", &number.to_string(), "NoSchedule") } else { node }
     }));
     objects.extend((0..100).map(|number| daemon_pod(&format!("n{number}"))));
-    let story = on(&objects, "explain ds/agent").run().await.success();
-    assert_has(&story, "Excluded: 2500 nodes (n1, n1001, n1003 and 2497 more)");
-    assert_has(&story, "Excluded: 1248 more nodes, for 1248 other reasons");
-    assert!(story.lines().count() <= 24, "{story}");
+    let explanation = on(&objects, "explain ds/agent").run().await.success();
+    assert_has(&explanation, "Excluded: 2500 nodes (n1, n1001, n1003 and 2497 more)");
+    assert_has(&explanation, "Excluded: 1248 more nodes, for 1248 other reasons");
+    assert!(explanation.lines().count() <= 24, "{explanation}");
 }
 
 #[tokio::test]

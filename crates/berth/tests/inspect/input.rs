@@ -38,7 +38,7 @@ spec:
 
 #[tokio::test]
 async fn every_way_of_saving_the_same_objects_gives_the_same_plan() {
-    let expected = report(on(&with_nodes([red_orchard(), daemon_set("orchard", "agent")]), "plan")).await;
+    let expected = report(on(&with_nodes([red_namespace(), daemon_set("orchard", "agent")]), "plan")).await;
     assert_eq!(expected["workloads"][0]["stranded"], 1);
 
     let windows = format!("\u{feff}{}", MANIFESTS.replace('\n', "\r\n"));

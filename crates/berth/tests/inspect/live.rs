@@ -14,7 +14,7 @@ fn plan_live(user: &User, objects: &[Value]) -> Program {
 async fn on_a_cluster_with_the_in_tree_plugins() {
     let cluster = Cluster::builder().plugins(["PodNodeSelector", "PodTolerationRestriction"]).scheduler().start().await;
     let api = cluster.api();
-    api.create_all(with_nodes([red_orchard(), namespace("grove"), namespace("hooked")])).await;
+    api.create_all(with_nodes([red_namespace(), namespace("grove"), namespace("hooked")])).await;
     let hungry = daemon_set("grove", "hungry").pod_spec(limited_to(&json!({"memory": "1Ti"})));
     api.create_all([daemon_set("orchard", "agent"), hungry]).await;
     let stock = cluster.controller_manager(["daemonset"]).spawn();
@@ -36,16 +36,17 @@ async fn on_a_cluster_with_the_in_tree_plugins() {
 }
 
 async fn pending_pods_are_explained_and_audited(cluster: &Cluster) {
-    let story = ask(cluster, "explain ds/agent -n orchard").run().await.success();
-    assert_has(&story, "admitted (by dry run)");
-    assert_has(&story, "node-selector adds selector pool=red");
-    assert_has(&story, "is meant for node elm, which is excluded by node selector pool=red");
+    let explanation = ask(cluster, "explain ds/agent -n orchard").run().await.success();
+    assert_has(&explanation, "admitted (by dry run)");
+    assert_has(&explanation, "node-selector adds selector pool=red");
+    assert_has(&explanation, "is meant for node elm, which is excluded by node selector pool=red");
 
     let waiting = report(ask(cluster, "explain ds/hungry -n grove --node elm")).await["pending"].take();
     assert_eq!((each(&waiting, "node"), &waiting[0]["obstacle"]), (vec!["elm"], &Value::Null));
-    let story = ask(cluster, &format!("explain pod/{} -n grove", each(&waiting, "name")[0])).run().await.success();
-    assert_has(&story, "is meant for node elm\n");
-    assert_has(&story, "Insufficient memory");
+    let explanation =
+        ask(cluster, &format!("explain pod/{} -n grove", each(&waiting, "name")[0])).run().await.success();
+    assert_has(&explanation, "is meant for node elm\n");
+    assert_has(&explanation, "Insufficient memory");
 
     let audit = report(ask(cluster, "audit")).await;
     assert_eq!((each(&audit["findings"], "code"), &audit["complete"]), (vec!["StrandedPods"], &json!(true)));
@@ -61,7 +62,7 @@ async fn every_kind_is_admitted_by_dry_run(cluster: &Cluster) {
     let mut objects =
         Vec::from(["Deployment", "ReplicaSet", "Job", "CronJob"].map(|kind| workload(kind, "orchard", "w")));
     objects.extend([workload("StatefulSet", "orchard", "w").pod_spec(json!({"containers": mounts})).merge(claims)]);
-    objects.extend([pod("orchard", "w"), red_orchard()]);
+    objects.extend([pod("orchard", "w"), red_namespace()]);
     let plan = report(plan_live(cluster, &objects)).await;
     assert_eq!(each(&plan["workloads"], "source"), ["live"; 6], "{plan:#}");
     assert!(plan["workloads"].as_array().unwrap().iter().all(|found| found["nodes"] == json!(["ash"])), "{plan:#}");
@@ -95,7 +96,7 @@ async fn berths_controller_leaves_nothing_to_find(cluster: &Cluster) {
     let audit = async || ask(cluster, "audit").run().await.stdout;
     eventually_eq("the stranded pod is gone", "No findings in 2 nodes and 3 pods.\n", audit).await;
 
-    // Its canary has no node on purpose.
+    // Berth's canary DaemonSet matches no node on purpose.
     assert_eq!(cluster.api().list(DAEMON_SET, "kube-system").await.len(), 1);
     assert_eq!(report(ask(cluster, "plan --live -n kube-system")).await["workloads"], json!([]));
 }
@@ -105,9 +106,9 @@ async fn another_admission_step_is_seen(cluster: &Cluster) {
         |review: &Review| Verdict::Mutate(review.object.clone().pod_spec(json!({"nodeSelector": {"pool": "blue"}})));
     let mut hook = Webhook::mutating("confine").namespace("hooked").start(cluster.api(), confine).await;
     let objects = [daemon_set("hooked", "agent")];
-    let story =
+    let explanation =
         on(&objects, "explain ds/agent --live").flag("--kubeconfig", cluster.kubeconfig()).run().await.success();
-    assert_has(&story, "(ash)\n  by node selector pool=blue, from another admission step");
+    assert_has(&explanation, "(ash)\n  by node selector pool=blue, from another admission step");
 
     hook.take_down().await;
     let unsure = report(plan_live(cluster, &objects)).await["workloads"][0].take();
@@ -158,9 +159,12 @@ async fn limited_rights_are_reported(cluster: &Cluster) {
         assert_has(&output.stderr, cause);
     }
 
-    let story = report(ask(&viewer, "explain ds/agent -n orchard")).await["workload"].take();
-    assert_eq!(json!([story["source"], story["admitted"], story["nodes"]]), json!(["model", null, ["ash"]]));
-    assert_has(&story["reasons"], "a dry run needs the right to create pods");
+    let explanation = report(ask(&viewer, "explain ds/agent -n orchard")).await["workload"].take();
+    assert_eq!(
+        json!([explanation["source"], explanation["admitted"], explanation["nodes"]]),
+        json!(["model", null, ["ash"]])
+    );
+    assert_has(&explanation["reasons"], "a dry run needs the right to create pods");
 }
 
 async fn a_full_quota_is_no_verdict(cluster: &Cluster) {

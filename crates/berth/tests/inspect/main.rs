@@ -62,7 +62,7 @@ fn with_nodes(others: impl IntoIterator<Item = Value>) -> Vec<Value> {
 }
 
 /// The namespace `orchard`, confined to `ash`.
-fn red_orchard() -> Value {
+fn red_namespace() -> Value {
     namespace("orchard").annotation(SELECTOR, "pool=red")
 }
 

@@ -6,7 +6,7 @@ use crate::*;
 async fn every_kind_is_planned_and_only_a_daemon_set_is_stranded() {
     let kinds = ["DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "CronJob", "Job"];
     let foreign = workload("Job", "orchard", "foreign").merge(json!({"apiVersion": "batch.example/v1", "spec": 3}));
-    let mut objects = with_nodes([red_orchard(), pod("orchard", "agent"), foreign]);
+    let mut objects = with_nodes([red_namespace(), pod("orchard", "agent"), foreign]);
     objects.extend(kinds.map(|kind| workload(kind, "orchard", "agent")));
     let plan = report(on(&objects, "plan")).await;
 
@@ -51,7 +51,7 @@ async fn each_source_of_tolerations_opens_nodes_that_the_stock_controller_misses
 #[tokio::test]
 async fn a_refusal_names_its_cause_and_leaves_no_node() {
     let blue = json!({"nodeSelector": {"pool": "blue"}});
-    let around = with_nodes([red_orchard(), runtime_class("boxed", &blue)]);
+    let around = with_nodes([red_namespace(), runtime_class("boxed", &blue)]);
     for (spec, code, words) in [
         (blue, "SelectorConflict", "asks for pool=blue, but namespace annotation"),
         (json!({"nodeName": "elm"}), "NodeNotAllowed", "node elm does not match pool=red"),
@@ -128,7 +128,7 @@ async fn check_fails_on_a_refusal_no_node_or_a_misplaced_daemon_set() {
         (daemon_set("orchard", "a"), 1),
         (daemon_set("orchard", "a").pod_spec(select("pool", "red")), 0),
     ] {
-        let objects = with_nodes([red_orchard(), workload]);
+        let objects = with_nodes([red_namespace(), workload]);
         let output = on(&objects, "plan --check").run().await;
         assert_eq!(output.code, Some(code), "{output}");
         assert_eq!(on(&objects, "plan").run().await.success(), output.stdout);
@@ -138,7 +138,7 @@ async fn check_fails_on_a_refusal_no_node_or_a_misplaced_daemon_set() {
 #[tokio::test]
 async fn a_namespace_flag_fills_in_and_narrows() {
     let unplaced = pod("", "chart").merge(json!({"metadata": {"namespace": null}}));
-    let objects = with_nodes([red_orchard(), unplaced, pod("other", "elsewhere")]);
+    let objects = with_nodes([red_namespace(), unplaced, pod("other", "elsewhere")]);
     let plan = report(on(&objects, "plan -n orchard")).await;
     assert_eq!((each(&plan["workloads"], "name"), &plan["workloads"][0]["nodes"]), (vec!["chart"], &json!(["ash"])));
     assert_has(&plan["notes"], "-n left out 1 workload");

@@ -4,7 +4,7 @@ use crate::*;
 
 fn dump() -> Vec<Value> {
     let picky = pod("orchard", "picky").pod_spec(json!({"nodeSelector": {"pool": "red"}}));
-    let objects = [red_orchard(), namespace("other"), pod("orchard", "easy"), picky, pod("other", "apart")];
+    let objects = [red_namespace(), namespace("other"), pod("orchard", "easy"), picky, pod("other", "apart")];
     with_nodes(objects).into_iter().map(stored).collect()
 }
 
@@ -40,7 +40,7 @@ async fn a_bare_namespace_is_said_to_lift_todays_rules() {
     let bare = notes(namespace("orchard")).await;
     assert_eq!(each(&bare, "code"), ["AnnotationDropped", "OtherAdmission"]);
     assert_has(&bare, &format!("Namespace orchard lacks {SELECTOR}"));
-    assert_eq!(each(&notes(red_orchard()).await, "code"), ["OtherAdmission"]);
+    assert_eq!(each(&notes(red_namespace()).await, "code"), ["OtherAdmission"]);
 }
 
 #[tokio::test]

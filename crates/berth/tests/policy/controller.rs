@@ -6,15 +6,15 @@ use crate::common::*;
 
 #[tokio::test]
 async fn a_policy_edit_makes_the_controller_probe_again() {
-    let stage = Stage::new(two_nodes()).await;
-    let api = stage.api();
+    let fixture = TakeoverFixture::new(two_nodes()).await;
+    let api = fixture.api();
     api.create(node("fir").label("pool", "green").taint("spot", "", "NoSchedule")).await;
-    install_crd(&stage.cluster).await;
-    let _server = Server::install(&stage.cluster, &["--daemonset-controller-user=berth"]).await;
-    let _controller = stage.berth(&["--probe-interval=1h", "--on-policy-change=evict", "--evict-delay=1s"]).await;
+    install_crd(&fixture.cluster).await;
+    let _server = Server::install(&fixture.cluster, &["--daemonset-controller-user=berth"]).await;
+    let _controller = fixture.berth(&["--probe-interval=1h", "--on-policy-change=evict", "--evict-delay=1s"]).await;
     let allow = async |pools: &[&str], default: Value| {
         let tolerations = json!({"unlisted": "Deny", "default": default});
-        enact(
+        apply_policy(
             api,
             "pools",
             json!({"namespaces": ["orchard"], "nodes": among("pool", pools), "tolerations": tolerations}),
@@ -22,21 +22,21 @@ async fn a_policy_edit_makes_the_controller_probe_again() {
         .await;
     };
 
-    let agent = stage.agent("orchard").await;
+    let ds = fixture.daemon_set("orchard").await;
     allow(&["red"], json!([])).await;
-    agent.create().await;
-    agent.runs_on(&["ash"]).await;
-    let first = agent.pod_on("ash").await;
+    ds.create().await;
+    ds.runs_on(&["ash"]).await;
+    let first = ds.pod_on("ash").await;
     assert_eq!(first["spec"]["affinity"], requiring(&[pin("ash").merge(among("pool", &["red"]))])["affinity"]);
 
     allow(&["red", "blue", "green"], json!([exists("spot")])).await;
-    agent.runs_on(&["ash", "elm", "fir"]).await;
+    ds.runs_on(&["ash", "elm", "fir"]).await;
     allow(&["red", "green"], json!([exists("spot")])).await;
-    agent.runs_on(&["ash", "fir"]).await;
+    ds.runs_on(&["ash", "fir"]).await;
     api.delete(POLICY, "pools").await;
     eventually_eq("the node is used again", true, async || {
-        agent.pods().await.iter().any(|pod| pod.node_name() == Some("elm"))
+        ds.pods().await.iter().any(|pod| pod.node_name() == Some("elm"))
     })
     .await;
-    assert_eq!(agent.pod_on("ash").await.uid(), first.uid());
+    assert_eq!(ds.pod_on("ash").await.uid(), first.uid());
 }

@@ -6,7 +6,7 @@ use crate::common::*;
 
 #[tokio::test]
 async fn policies_narrow_default_and_refuse() {
-    let cluster = orchard(Cluster::builder().scheduler()).await;
+    let cluster = two_node_cluster(Cluster::builder().scheduler()).await;
     let api = cluster.api();
     api.create(node("fir").label("pool", "green")).await;
     // The CRD may arrive after the webhook. Strict mode leaves policies as they are.
@@ -22,7 +22,7 @@ async fn policies_narrow_default_and_refuse() {
 
 async fn every_term_is_narrowed(api: &Api) {
     api.create(namespace("red")).await;
-    enact(api, "red", json!({"namespaces": ["red"], "nodes": {"matchLabels": {"pool": "red"}}})).await;
+    apply_policy(api, "red", json!({"namespaces": ["red"], "nodes": {"matchLabels": {"pool": "red"}}})).await;
     let (red, fast) = (among("pool", &["red"]), among("disk", &["fast"]));
     let both = json!({"matchExpressions": [fast["matchExpressions"][0], red["matchExpressions"][0]]});
     let apart = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "a"}]}}});
@@ -44,7 +44,7 @@ async fn a_shared_pool_and_a_private_one(api: &Api) {
     api.create(namespace("shop").label("tier", "tenant")).await;
     let spec =
         json!({"namespaceSelector": {"matchLabels": {"tier": "tenant"}}, "nodes": among("pool", &["red", "green"])});
-    enact(api, "tenants", spec).await;
+    apply_policy(api, "tenants", spec).await;
     for (pool, node) in [("red", "ash"), ("green", "fir")] {
         let key = api.create(pod("shop", pool).pod_spec(json!({"nodeSelector": {"pool": pool}}))).await.key();
         eventually_eq("the pod is bound", node, async || api.get(POD, &key).await["spec"]["nodeName"].take()).await;
@@ -55,7 +55,8 @@ async fn a_shared_pool_and_a_private_one(api: &Api) {
 
 async fn denied_refuses_whatever_overlaps(api: &Api) {
     api.create(namespace("guarded")).await;
-    enact(api, "no-vault", json!({"namespaces": ["guarded"], "tolerations": {"denied": [exists("vault")]}})).await;
+    apply_policy(api, "no-vault", json!({"namespaces": ["guarded"], "tolerations": {"denied": [exists("vault")]}}))
+        .await;
     let tolerating = |toleration: Value| try_pod(api, "guarded", json!({"tolerations": [toleration]}));
     tolerating(exists("fence")).await;
     let narrow = json!({"key": "vault", "value": "a", "effect": "NoSchedule"});
@@ -63,21 +64,26 @@ async fn denied_refuses_whatever_overlaps(api: &Api) {
         assert_refused(tolerating(overlapping), &["PlacementPolicy no-vault denies tolerating"]).await;
     }
 
-    enact(api, "grants-vault", json!({"namespaces": ["guarded"], "tolerations": {"default": [exists("vault")]}})).await;
+    apply_policy(
+        api,
+        "grants-vault",
+        json!({"namespaces": ["guarded"], "tolerations": {"default": [exists("vault")]}}),
+    )
+    .await;
     assert_refused(try_pod(api, "guarded", json!({})), &["no-vault denies tolerating vault"]).await;
     api.delete(POLICY, "grants-vault").await;
     eventually("the deleted policy no longer applies", async || try_pod(api, "guarded", json!({})).result().await)
         .await;
 
     let unready = json!({"denied": [exists("node.kubernetes.io/not-ready")]});
-    enact(api, "no-vault", json!({"namespaces": ["guarded"], "tolerations": unready})).await;
+    apply_policy(api, "no-vault", json!({"namespaces": ["guarded"], "tolerations": unready})).await;
     assert_refused(try_pod(api, "guarded", json!({})), &["denies tolerating node.kubernetes.io/not-ready"]).await;
 }
 
 async fn unlisted_deny_allows_only_what_is_listed_or_implied(api: &Api) {
     api.create(namespace("batch")).await;
     let tolerations = json!({"default": [exists("spot")], "unlisted": "Deny", "allowed": [exists("batch")]});
-    enact(api, "batch", json!({"namespaces": ["batch"], "tolerations": tolerations})).await;
+    apply_policy(api, "batch", json!({"namespaces": ["batch"], "tolerations": tolerations})).await;
     let spec =
         admitted(api, "batch", json!({"containers": burstable(), "tolerations": [{"key": "batch", "value": "1"}]}))
             .await;
@@ -91,7 +97,7 @@ async fn warn_admits_unchanged(api: &Api) {
     let tolerations = json!({"default": [exists("spot")], "denied": [exists("vault")]});
     let spec =
         json!({"namespaces": ["trial"], "mode": "Warn", "nodes": among("pool", &["red"]), "tolerations": tolerations});
-    enact(api, "trial", spec).await;
+    apply_policy(api, "trial", spec).await;
     let Reply { result, warnings } =
         try_pod(api, "trial", json!({"nodeName": "elm", "tolerations": [exists("vault")]})).reply().await;
     let spec = &result.unwrap()["spec"];

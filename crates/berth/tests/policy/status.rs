@@ -8,7 +8,7 @@ use crate::common::*;
 
 #[tokio::test]
 async fn status_follows_the_cluster_and_then_rests() {
-    let cluster = orchard(Cluster::builder()).await;
+    let cluster = two_node_cluster(Cluster::builder()).await;
     let api = cluster.api();
     api.create_all([namespace("shop").label("tier", "tenant"), namespace("blog").label("tier", "tenant")]).await;
     install_crd(&cluster).await;
@@ -19,11 +19,11 @@ async fn status_follows_the_cluster_and_then_rests() {
     let status = async |name, field: &str| api.get(POLICY, name).await["status"][field].take();
 
     let tenants = json!({"namespaceSelector": {"matchLabels": {"tier": "tenant"}}, "nodes": among("pool", &["red"])});
-    enact(api, "tenants", tenants).await;
+    apply_policy(api, "tenants", tenants).await;
     assert_eq!(status("tenants", "namespaces").await, json!(["blog", "shop"]));
     assert_eq!(status("tenants", "nodes").await, json!(["ash"]));
 
-    enact(api, "shop", json!({"namespaces": ["shop"], "nodes": among("pool", &["blue", "green"])})).await;
+    apply_policy(api, "shop", json!({"namespaces": ["shop"], "nodes": among("pool", &["blue", "green"])})).await;
     let message = "in namespace shop, no node matches all of shop, tenants";
     let conflicts = json!([{"reason": "NoCommonNode", "policies": ["shop", "tenants"], "message": message}]);
     for name in ["shop", "tenants"] {

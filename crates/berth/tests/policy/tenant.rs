@@ -8,7 +8,7 @@ const TERMS: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnored
 
 #[tokio::test]
 async fn a_tenant_cannot_lift_the_limit() {
-    let cluster = orchard(Cluster::builder().scheduler()).await;
+    let cluster = two_node_cluster(Cluster::builder().scheduler()).await;
     let admin = cluster.api();
     admin.create(node("safe").label("pool", "red").taint("vault", "", "NoSchedule")).await;
     admin.create(namespace("shop").label("tier", "tenant")).await;
@@ -21,7 +21,7 @@ async fn a_tenant_cannot_lift_the_limit() {
         "nodes": among("pool", &["red"]),
         "tolerations": {"denied": [exists("vault")]},
     });
-    enact(admin, "tenants", limit).await;
+    apply_policy(admin, "tenants", limit).await;
 
     let namespaces = ["namespaces", "namespaces/status", "namespaces/finalize"];
     let rules = json!([

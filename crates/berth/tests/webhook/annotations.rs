@@ -8,9 +8,9 @@ const STOCK_CONTROLLER: &str = "system:serviceaccount:kube-system:daemon-set-con
 
 #[tokio::test]
 async fn annotations_and_cluster_defaults_apply_as_they_do_in_tree() {
-    let cluster = orchard(Cluster::builder().scheduler()).await;
+    let cluster = two_node_cluster(Cluster::builder().scheduler()).await;
     let api = cluster.api();
-    // Stored before anything was there to refuse them.
+    // These are stored before the webhook is installed, as it would refuse them.
     api.create(namespace("bad-selector").annotation(SELECTOR, "pool")).await;
     api.create(namespace("bad-defaults").annotation(DEFAULTS, r#"[{"key":"a","operator":"exists"}]"#)).await;
     api.create(namespace("bad-whitelist").annotation(WHITELIST, "[")).await;
@@ -149,7 +149,7 @@ async fn later_mutators_cannot_get_round_the_rules(api: &Api) {
     );
     once.remove().await;
 
-    // This one has the last word among mutators, and says nothing until then.
+    // This mutating webhook edits a pod only when it is reinvoked, after Berth has mutated it for the last time.
     let last = later.set("reinvocationPolicy", "IfNeeded").start(api, |_| Verdict::Allow).await;
     for (spec, expected) in [
         (json!({"nodeSelector": null}), "lacks node selector pool=red"),

@@ -33,12 +33,12 @@ async fn verdicts_agree_and_pods_are_equivalent() {
     let files = Scratch::new();
     let file = files.write("admission.json", configuration(&json!({}), &json!([]), &json!([])));
     let common = || Cluster::builder().plugins(["ExtendedResourceToleration"]);
-    let ours = orchard(common()).await;
+    let ours = two_node_cluster(common()).await;
 
     let rng = fastrand::Rng::with_seed(setting("BERTH_DIFFERENTIAL_SEED", 1));
     let mut generate = Generator { rng, pod_level_resources: ours.minor().await >= 34 };
     let namespaces: Vec<_> = (0..rounds * NAMESPACES_PER_ROUND).map(|n| generate.namespace(&format!("n{n}"))).collect();
-    // Before the webhook is there to refuse the malformed ones.
+    // The namespaces are created before the webhook starts, as it would refuse the malformed ones.
     ours.api().create_all(namespaces.iter().cloned().chain([boxed()])).await;
     let server = Server::install(&ours, &["--strict-compat", &config_flag(&file)]).await;
 
@@ -47,7 +47,8 @@ async fn verdicts_agree_and_pods_are_equivalent() {
         let config = generate.configuration(round, namespaces);
         files.write("admission.json", &config);
         let theirs =
-            orchard(common().plugins(["PodNodeSelector", "PodTolerationRestriction"]).admission_config(&file)).await;
+            two_node_cluster(common().plugins(["PodNodeSelector", "PodTolerationRestriction"]).admission_config(&file))
+                .await;
         theirs.api().create_all(namespaces.iter().cloned().chain([boxed()])).await;
         server.process().wait_for_log_times("INFO reloaded", round + 1).await;
 
@@ -83,7 +84,7 @@ async fn verdicts_agree_and_pods_are_equivalent() {
 /// Names the outcome that both share, or how they differ.
 fn compare(pod: &Value, expected: &Answer, found: &Answer) -> Result<&'static str, &'static str> {
     let (expected, found) = match (expected, found) {
-        (Ok(expected), Ok(found)) if essence(expected) == essence(found) => return Ok("admitted"),
+        (Ok(expected), Ok(found)) if normalized(expected) == normalized(found) => return Ok("admitted"),
         (Ok(_), Ok(_)) => return Err("the pods differ"),
         (Err(ApiError { code: 0, .. }), _) | (_, Err(ApiError { code: 0, .. })) => {
             return Err("a request got no reply");
@@ -107,7 +108,7 @@ fn compare(pod: &Value, expected: &Answer, found: &Answer) -> Result<&'static st
 }
 
 /// The spec, with its tolerations replaced by the longest that it tolerates each conceivable taint.
-fn essence(pod: &Value) -> (Value, Vec<Option<i64>>) {
+fn normalized(pod: &Value) -> (Value, Vec<Option<i64>>) {
     let mut spec = pod["spec"].clone();
     let tolerations = spec["tolerations"].take();
     let system = ["not-ready", "unreachable", "memory-pressure"].map(|name| format!("node.kubernetes.io/{name}"));

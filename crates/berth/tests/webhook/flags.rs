@@ -9,7 +9,7 @@ const OPENSHIFT_SELECTOR: &str = "openshift.io/node-selector";
 
 #[tokio::test]
 async fn each_flag_changes_what_it_says() {
-    let cluster = orchard(Cluster::builder()).await;
+    let cluster = two_node_cluster(Cluster::builder()).await;
     let api = cluster.api();
     api.create_all([
         node("oak").label("pool", "red").taint("fence", "on", "NoSchedule"),

@@ -24,7 +24,7 @@ async fn until_closed(mut stream: impl AsyncRead + Unpin) -> String {
 
 #[tokio::test]
 async fn it_outlasts_bad_clients_and_bad_files() {
-    let cluster = orchard(Cluster::builder()).await;
+    let cluster = two_node_cluster(Cluster::builder()).await;
     let config = cluster.files().write("admission.yaml", defaulting_to("pool=red"));
     let mut server = Server::install(&cluster, &[&config_flag(&config), "--log-level=trace"]).await;
     tokio::join!(slow_clients_are_cut_off(&server), async {
@@ -156,7 +156,7 @@ async fn clients_need_a_certificate_on_request(server: &mut Server) {
 
 #[tokio::test]
 async fn it_answers_from_caches_once_synced_and_drains_on_sigterm() {
-    let cluster = orchard(Cluster::builder()).await;
+    let cluster = two_node_cluster(Cluster::builder()).await;
     let mut server = Server::prepare(&cluster).await;
     a_missing_right_stops_start_up(&cluster, &server).await;
 

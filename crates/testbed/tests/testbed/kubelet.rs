@@ -20,10 +20,10 @@ async fn pods_meet_their_scripted_fates_and_the_history_has_every_step() {
     api.create(pod("default", "unbound")).await;
     let history = PodHistory::record(api, "default").await;
     let kubelet = Kubelet::scripted(api, |pod| match pod.name() {
-        "fails" => Fate::Failed,
-        "held" => Fate::HoldDeletion,
-        "slow" => Fate::Unready,
-        _ => Fate::Ready,
+        "fails" => PodState::Failed,
+        "held" => PodState::HoldDeletion,
+        "slow" => PodState::Unready,
+        _ => PodState::Ready,
     });
     api.create_all(["fails", "held", "slow", "swift"].map(bound)).await;
     let unbound = "unbound Pending false";
@@ -38,7 +38,7 @@ async fn pods_meet_their_scripted_fates_and_the_history_has_every_step() {
     let held = async || api.find(POD, "default/held").await.is_some();
     consistently_eq("the other is held", Duration::from_millis(400), true, held).await;
 
-    kubelet.script(|_| Fate::Ready);
+    kubelet.script(|_| PodState::Ready);
     let swapped = ["fails Failed false", "slow Running true", unbound];
     eventually_eq("the new script is followed", swapped, async || states(api).await).await;
 

@@ -11,10 +11,10 @@ use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 
 use super::measure::Costs;
-use super::{Bench, fleet};
+use super::{Bench, large_cluster};
 
 const WORKLOADS: usize = 2000;
-/// The most that etcd allows.
+/// The most operations that etcd allows in one transaction.
 const PUTS_PER_TRANSACTION: usize = 128;
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub(super) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<()> {
     }
     if wanted(Part::AuditDump) {
         let files = Scratch::new();
-        let (file, size) = dump(&files, (0..args.pods).map(fleet::pod))?;
+        let (file, size) = dump(&files, (0..args.pods).map(large_cluster::pod))?;
         let case = format!("audit, {} pods in a dump of {size} MiB", args.pods);
         cases.push(audit(bench, case, args.pods, |berth| berth.flag("--filename", &file)).await?);
     }
@@ -64,8 +64,10 @@ pub(super) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn surroundings() -> impl Iterator<Item = Value> {
-    (0..fleet::NODES).map(fleet::node).chain((0..fleet::NAMESPACES).map(fleet::namespace))
+fn nodes_and_namespaces() -> impl Iterator<Item = Value> {
+    (0..large_cluster::NODES)
+        .map(large_cluster::node)
+        .chain((0..large_cluster::NAMESPACES).map(large_cluster::namespace))
 }
 
 /// Writes the nodes, the namespaces and `objects` as `kubectl get -o json` does, and gives the size in MiB.
@@ -73,7 +75,7 @@ fn dump(files: &Scratch, objects: impl Iterator<Item = Value>) -> anyhow::Result
     let path = files.path().join("dump.json");
     let mut out = BufWriter::new(File::create(&path)?);
     write!(out, "{{\n    \"apiVersion\": \"v1\",\n    \"items\": [")?;
-    for (index, object) in surroundings().chain(objects).enumerate() {
+    for (index, object) in nodes_and_namespaces().chain(objects).enumerate() {
         let mut text = vec![b'\n'];
         object.serialize(&mut Serializer::with_formatter(&mut text, PrettyFormatter::with_indent(b"    ")))?;
         write!(out, "{}{}", if index == 0 { "" } else { "," }, str::from_utf8(&text)?.replace('\n', "\n        "))?;
@@ -90,22 +92,23 @@ async fn plan(bench: &Bench) -> anyhow::Result<Vec<Costs>> {
     };
     let (small, large, mut cases) = (Scratch::new(), Scratch::new(), Vec::new());
     for (files, workloads) in [(&small, WORKLOADS), (&large, 10 * WORKLOADS)] {
-        let (file, size) = dump(files, (0..workloads).map(fleet::workload))?;
+        let (file, size) = dump(files, (0..workloads).map(large_cluster::workload))?;
         let case = format!("plan, {workloads} workloads in a dump of {size} MiB");
         cases.push(bench.measure(case, reading("plan", &file), |output| check_table(output, workloads)).await?);
     }
 
     let file = small.path().join("dump.json");
-    let names: usize = (0..WORKLOADS).map(fleet::eligible).map(|(admitted, template)| admitted + template).sum();
+    let names: usize =
+        (0..WORKLOADS).map(large_cluster::eligible).map(|(admitted, template)| admitted + template).sum();
     let lists_every_node = |output: &Output| {
-        let found = output.stdout.matches(fleet::DOMAIN).count();
+        let found = output.stdout.matches(large_cluster::DOMAIN).count();
         ensure!(found == names, "it lists {found} nodes, not {names}");
         Ok(())
     };
     let case = format!("plan -o json, {WORKLOADS} workloads, listing {names} names");
     cases.push(bench.measure(case, reading("plan -o json", &file), lists_every_node).await?);
 
-    let eligible = format!("Eligible: {} of {} nodes", fleet::eligible(7).0, fleet::NODES);
+    let eligible = format!("Eligible: {} of {} nodes", large_cluster::eligible(7).0, large_cluster::NODES);
     let tells = |output: &Output| output.stdout.contains(&eligible).then_some(()).context("its nodes are wrong");
     cases.push(bench.measure("explain, one of them".into(), reading("explain ds/w7", &file), tells).await?);
     Ok(cases)
@@ -118,14 +121,14 @@ fn check_table(output: &Output, workloads: usize) -> anyhow::Result<()> {
         let cells: Vec<_> = row.split_whitespace().collect();
         let number =
             cells.get(1).and_then(|name| name.split_once("/w")?.1.parse().ok()).context("a row has no name")?;
-        let expected = format!("{}/{}", fleet::eligible(number).0, fleet::NODES);
+        let expected = format!("{}/{}", large_cluster::eligible(number).0, large_cluster::NODES);
         ensure!(cells.get(2..4) == Some(&["yes", &expected]), "expected {expected} nodes: {row}");
     }
     Ok(())
 }
 
 async fn audit(bench: &Bench, case: String, pods: usize, input: impl Fn(Program) -> Program) -> anyhow::Result<Costs> {
-    let strays = (0..pods).filter(|&pod| fleet::strays(pod)).count();
+    let strays = (0..pods).filter(|&pod| large_cluster::strays(pod)).count();
     let check = |output: &Output| {
         let audit: Value = serde_json::from_str(&output.stdout)?;
         let findings = audit["findings"].as_array().context("it has no findings")?;
@@ -137,17 +140,17 @@ async fn audit(bench: &Bench, case: String, pods: usize, input: impl Fn(Program)
     bench.measure(case, |berth| input(berth.args(["audit", "-o", "json"])), check).await
 }
 
-/// A cluster with the fleet in it.
+/// A real cluster that holds the objects of [`large_cluster`].
 ///
 /// Creating the pods takes many minutes, so they go straight into etcd, as JSON, which the API server reads too.
 async fn load(pods: usize) -> anyhow::Result<Cluster> {
-    eprintln!("loading {} nodes and {pods} pods", fleet::NODES);
+    eprintln!("loading {} nodes and {pods} pods", large_cluster::NODES);
     let cluster = Cluster::builder().flag("--watch-cache=false").start().await;
-    cluster.api().create_all(surroundings()).await;
+    cluster.api().create_all(nodes_and_namespaces()).await;
 
     let etcd = cluster.etcd_url();
     let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-    let puts = fleet::pod_texts(pods).map(|(key, text)| {
+    let puts = large_cluster::pod_texts(pods).map(|(key, text)| {
         let (key, value) = (BASE64_STANDARD.encode(format!("/registry/pods/{key}")), BASE64_STANDARD.encode(text));
         format!(r#"{{"requestPut": {{"key": "{key}", "value": "{value}"}}}}"#)
     });

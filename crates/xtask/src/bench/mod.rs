@@ -3,13 +3,13 @@
 mod chart;
 mod controller;
 mod figure;
-mod fleet;
+mod https_client;
 mod inspect;
+mod large_cluster;
 mod measure;
 mod soak;
 mod usage;
 mod webhook;
-mod wire;
 
 use std::num::NonZero;
 use std::os::unix::process::CommandExt;

@@ -11,7 +11,7 @@ use berth_testbed::{daemon_set, json, node};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
-use super::controller::{ROLLED_OUT, await_status, launch, pinned_node};
+use super::controller::{ROLLED_OUT, await_status, launch};
 use super::figure::{Figure, Samples, count};
 use super::webhook::traffic::Review;
 use super::webhook::{Server, confined, hook_calls};
@@ -93,19 +93,19 @@ pub(super) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure
 
     let failed_calls = hook_calls(api, |labels| !labels.contains("code=\"200\"")).await;
     let reviews = reviews.iter().sum::<usize>() + hook_calls(api, |_| true).await;
-    let Pods { created, duplicates, strays } = Pods::tally(&history.events().await);
+    let Pods { created, duplicates, strays } = Pods::from_events(&history.events().await);
     let failed = failures.get() + failed_calls;
     ensure!(failed + duplicates + strays == 0, "{failed} reviews failed; {duplicates} duplicate pods, {strays} strays");
     let work = &format!("A soak of {} s", args.seconds);
-    let tally = |quantity, value: usize| Figure::new(work, quantity, &Samples::from_iter([count(value)]));
+    let from_events = |quantity, value: usize| Figure::new(work, quantity, &Samples::from_iter([count(value)]));
     let mut figures = vec![
-        tally("Reviews", reviews),
-        tally("Nodes replaced", replaced),
-        tally("Rollouts", rollouts),
-        tally("Pods created", created),
-        tally("Failed reviews", failed),
-        tally("Duplicate pods", duplicates),
-        tally("Pods for the wrong pool", strays),
+        from_events("Reviews", reviews),
+        from_events("Nodes replaced", replaced),
+        from_events("Rollouts", rollouts),
+        from_events("Pods created", created),
+        from_events("Failed reviews", failed),
+        from_events("Duplicate pods", duplicates),
+        from_events("Pods for the wrong pool", strays),
     ];
     for (quantity, readings) in [controller_memory, webhook_memory] {
         let fifth = |which: usize| readings.iter().copied().skip(which * readings.len() / 5).take(readings.len() / 5);
@@ -155,16 +155,16 @@ async fn watch_memory(span: Span, name: &str, process: &Process) -> anyhow::Resu
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Pods {
     created: usize,
-    /// Those created for a node that had a pod, and one that was not terminating.
+    /// Pods created for a node that already had one that was not terminating.
     duplicates: usize,
     strays: usize,
 }
 
 impl Pods {
-    fn tally(events: &[PodEvent]) -> Self {
+    fn from_events(events: &[PodEvent]) -> Self {
         let (mut pods, mut live) = (Self::default(), HashMap::<&str, HashSet<&str>>::new());
         for PodEvent { change, pod, .. } in events {
-            let node = pinned_node(pod);
+            let node = pod.target_node().unwrap_or_default();
             let neighbours = live.entry(node).or_default();
             if *change == Change::Created {
                 pods.created += 1;
@@ -198,6 +198,6 @@ mod tests {
             (Change::Created, "twin", "blue-0"),
             (Change::Created, "stray", "red-1"),
         ];
-        assert_eq!(Pods::tally(&events.map(event)), Pods { created: 4, duplicates: 1, strays: 1 });
+        assert_eq!(Pods::from_events(&events.map(event)), Pods { created: 4, duplicates: 1, strays: 1 });
     }
 }

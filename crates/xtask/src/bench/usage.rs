@@ -84,7 +84,7 @@ pub(super) fn resident_mib(process: &Process) -> anyhow::Result<f64> {
     mib(process, "VmRSS:")
 }
 
-/// The same without the program's code, which the kernel may drop at any time and so hide a leak.
+/// The resident memory without the program's code, which the kernel may drop at any time and so hide a leak.
 pub(super) fn data_mib(process: &Process) -> anyhow::Result<f64> {
     mib(process, "RssAnon:")
 }

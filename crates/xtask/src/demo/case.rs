@@ -1,6 +1,6 @@
 //! The set-ups that the demo runs.
 
-use berth_testbed::{Cluster, Object, Value, daemon_set, json, namespace, node};
+use berth_testbed::{Cluster, Object, SELECTOR, Value, daemon_set, json, namespace, node};
 
 pub(super) const NAMESPACE: &str = "logging";
 
@@ -20,7 +20,7 @@ impl Case {
         let infra = right_nodes.iter().map(|name| node(name).label("pool", "infra"));
         let gpu = names("gpu", 10).map(|name| node(&name).taint("gpu", "true", "NoSchedule"));
         let workers = names("worker", 985).map(|name| node(&name));
-        let confined = namespace(NAMESPACE).annotation("scheduler.alpha.kubernetes.io/node-selector", "pool=infra");
+        let confined = namespace(NAMESPACE).annotation(SELECTOR, "pool=infra");
         Self {
             title: "1,000 nodes; the namespace selects 5",
             plugins: &["PodNodeSelector"],

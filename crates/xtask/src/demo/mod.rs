@@ -1,7 +1,7 @@
 //! `cargo xtask demo`: the same cases under the stock DaemonSet controller and under Berth.
 
 mod case;
-mod trial;
+mod measurement;
 
 use std::io::{self, Write};
 
@@ -9,7 +9,7 @@ use berth_testbed::{Binary, Cluster, Program, Release};
 use tabwriter::TabWriter;
 
 use self::case::{Case, NAMESPACE};
-use self::trial::{Counts, Trial};
+use self::measurement::{Counts, Measurement};
 use crate::cargo;
 
 #[derive(clap::Args)]
@@ -37,12 +37,12 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
     let mut under_stock = Vec::new();
     for case in &cases {
         eprintln!("Running the stock controller on {}", case.title);
-        under_stock.push(Trial::run(case, stock).await?.counts);
+        under_stock.push(Measurement::run(case, stock).await?.counts);
     }
     let mut under_berth = Vec::new();
     for case in &cases {
         eprintln!("Running Berth on {}", case.title);
-        under_berth.push(Trial::run(case, berth).await?);
+        under_berth.push(Measurement::run(case, berth).await?);
     }
 
     let mut out = TabWriter::new(io::stdout()).padding(3);
@@ -58,8 +58,8 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
 
     if let Some(kubectl) = kubectl {
         writeln!(out, "\nBerth's clusters stay up until you press Ctrl-C. In another terminal:")?;
-        for (case, trial) in cases.iter().zip(&under_berth) {
-            let (kubectl, kubeconfig) = (kubectl.display(), trial.cluster.kubeconfig().display());
+        for (case, measurement) in cases.iter().zip(&under_berth) {
+            let (kubectl, kubeconfig) = (kubectl.display(), measurement.cluster.kubeconfig().display());
             writeln!(out, "\n# {}", case.title)?;
             writeln!(out, "'{kubectl}' --kubeconfig '{kubeconfig}' -n {NAMESPACE} get daemonsets,pods -o wide")?;
         }

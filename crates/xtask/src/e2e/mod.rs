@@ -1,12 +1,12 @@
 //! `cargo xtask e2e`: the chart and the image, on a real kubelet and containerd.
 //!
 //! ```text
-//! this process -> unshare -> sandbox.sh (PID 1) -> this program again, with --inside -> node, story
+//! this process -> unshare -> sandbox.sh (PID 1) -> this program again, with --inside -> node, lifecycle
 //! ```
 
 mod cgroups;
+mod lifecycle;
 mod node;
-mod story;
 mod traffic;
 
 use std::path::{Path, PathBuf};
@@ -42,7 +42,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
     if let (true, Some(berth)) = (args.inside, &args.berth) {
         ensure!(std::os::unix::process::parent_id() == 1 && Path::new(node::HOME).is_dir(), "this is not the sandbox");
-        return Box::pin(story::run(berth)).await;
+        return Box::pin(lifecycle::run(berth)).await;
     }
     ensure!(cfg!(target_os = "linux"), "a real node needs Linux");
     ensure!(rustix::process::geteuid().is_root(), "a real node needs root, to make its namespaces and containers");

@@ -45,7 +45,7 @@ impl Node {
             .flag("--bind-address=0.0.0.0")
             .flag(format!("--tls-sni-cert-key={},{}:{ADDRESS}", certificate.display(), key.display()))
             .flag(format!("--service-cluster-ip-range={SERVICE_ADDRESS}/24"))
-            // It then calls a webhook's pods, and not its Service's address.
+            // Makes the API server call a webhook's pods, and not its Service's address.
             .flag("--enable-aggregator-routing")
             .scheduler()
             .start()

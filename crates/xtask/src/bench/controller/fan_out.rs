@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use berth_testbed::{Api, Cluster, Method, Object, Value, json};
 
-use super::{Contender, Duel, LONGEST_WAIT, NAMESPACE, PLACED};
-use super::{agent, await_status, cluster_of, daemon_pod, node_name, one_pod_each};
+use super::{Contender, LONGEST_WAIT, NAMESPACE, PLACED, PairedSamples};
+use super::{await_status, cluster_of, daemon_pod, node_name, one_pod_each, typical_daemon_set};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, Samples};
+use crate::bench::https_client::Endpoint;
 use crate::bench::usage::{self, CpuClock};
-use crate::bench::wire::Endpoint;
 
 #[derive(clap::Args)]
 pub(in crate::bench) struct Args {
@@ -28,14 +28,14 @@ enum Creator {
 }
 
 pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure>> {
-    let (mut cpu, mut memory, mut wall) = <(Duel, Duel, Duel)>::default();
+    let (mut cpu, mut memory, mut wall) = <(PairedSamples, PairedSamples, PairedSamples)>::default();
     let mut bare = BTreeMap::<usize, Samples>::new();
     let [berth, stock] = Contender::BOTH.map(Creator::Controller);
     for creator in bench.turns([Creator::Bare(16), berth, Creator::Bare(64), stock]) {
         // An API server that remembers earlier turns' pods is slower.
         let cluster = cluster_of(args.nodes).await;
         let api = cluster.api();
-        let (set, before) = (agent("agent"), api.requests().await);
+        let (set, before) = (typical_daemon_set("agent"), api.requests().await);
         match creator {
             Creator::Controller(contender) => {
                 let controller = contender.start(bench, &cluster).await?;

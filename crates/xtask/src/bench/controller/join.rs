@@ -5,7 +5,7 @@ use std::num::NonZero;
 use anyhow::ensure;
 use berth_testbed::{NODE, node};
 
-use super::{Contender, Duel, PLACED, agent, await_status, cluster_of, node_name, one_pod_each};
+use super::{Contender, PLACED, PairedSamples, await_status, cluster_of, node_name, one_pod_each, typical_daemon_set};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, count};
 use crate::bench::usage::{self, CpuClock};
@@ -32,8 +32,8 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
     ])
 }
 
-async fn measure(bench: &Bench, nodes: usize, joins: usize) -> anyhow::Result<Duel> {
-    let (cluster, set, mut cpu) = (cluster_of(nodes).await, agent("agent"), Duel::default());
+async fn measure(bench: &Bench, nodes: usize, joins: usize) -> anyhow::Result<PairedSamples> {
+    let (cluster, set, mut cpu) = (cluster_of(nodes).await, typical_daemon_set("agent"), PairedSamples::default());
     let api = cluster.api();
     api.create(&set).await;
     for (turn, contender) in bench.turns(Contender::BOTH).enumerate() {

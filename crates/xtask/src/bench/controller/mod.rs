@@ -13,10 +13,9 @@ use berth_testbed::{Api, Cluster, DAEMON_SET, Object, POD, Process, Program, Val
 use berth_testbed::{daemon_set, json, node, pin, requiring};
 
 use super::figure::{Figure, Samples};
-use super::{Bench, fleet, usage};
+use super::{Bench, large_cluster, usage};
 
 const NAMESPACE: &str = "default";
-const PIN: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
 const POLL: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_mins(15);
 
@@ -61,12 +60,12 @@ pub(super) async fn launch(api: &Api, controller: Program) -> anyhow::Result<Pro
 
 /// Both contenders' samples of one quantity.
 #[derive(Default)]
-struct Duel {
+struct PairedSamples {
     berth: Samples,
     stock: Samples,
 }
 
-impl Duel {
+impl PairedSamples {
     fn push(&mut self, contender: Contender, value: f64) {
         match contender {
             Contender::Berth => self.berth.push(value),
@@ -80,8 +79,8 @@ impl Duel {
 }
 
 /// A DaemonSet for every Linux node, with a template of ordinary size.
-pub(super) fn agent(name: &str) -> Value {
-    let spec = fleet::workload(7)["spec"]["template"]["spec"].take();
+pub(super) fn typical_daemon_set(name: &str) -> Value {
+    let spec = large_cluster::workload(7)["spec"]["template"]["spec"].take();
     daemon_set(NAMESPACE, name).pod_spec(spec)
 }
 
@@ -119,7 +118,7 @@ async fn cluster_of(nodes: usize) -> Cluster {
 
 /// The status counts that reach the number of nodes once every node has a pod.
 const PLACED: &[&str] = &["desiredNumberScheduled", "currentNumberScheduled"];
-/// The same, once every node runs the current template.
+/// The status counts that reach the number of nodes once every node runs the current template.
 pub(super) const ROLLED_OUT: &[&str] = &["desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable"];
 
 /// Waits until a DaemonSet's status is current, and each of `counts` in it is `wanted`.
@@ -144,16 +143,12 @@ pub(super) async fn await_status(
     }
 }
 
-/// The node that a daemon pod was made for.
-pub(super) fn pinned_node(pod: &Value) -> &str {
-    pod.pointer(PIN).and_then(Value::as_str).unwrap_or_default()
-}
-
 /// Every pod there is, once it is sure that each of these nodes has one and that there are no others.
 async fn one_pod_each(api: &Api, nodes: impl Iterator<Item = String>) -> anyhow::Result<Vec<Value>> {
     let (pods, mut lacking) = (api.list(POD, NAMESPACE).await, nodes.collect::<BTreeSet<_>>());
     for pod in &pods {
-        ensure!(lacking.remove(pinned_node(pod)), "{} is one too many for {:?}", pod.key(), pinned_node(pod));
+        let node = pod.target_node().unwrap_or_default();
+        ensure!(lacking.remove(node), "{} is one too many for {node:?}", pod.key());
     }
     ensure!(lacking.is_empty(), "{} nodes have no pod", lacking.len());
     Ok(pods)

@@ -5,8 +5,8 @@ use std::time::Instant;
 use anyhow::ensure;
 use berth_testbed::{DAEMON_SET, Kubelet, Object, PodHistory, Value, json};
 
-use super::{Contender, Duel, NAMESPACE, ROLLED_OUT};
-use super::{agent, await_status, cluster_of, node_name, one_pod_each};
+use super::{Contender, NAMESPACE, PairedSamples, ROLLED_OUT};
+use super::{await_status, cluster_of, node_name, one_pod_each, typical_daemon_set};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, count};
 use crate::bench::usage::{self, CpuClock};
@@ -24,11 +24,11 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
     let api = cluster.api();
     let _kubelet = Kubelet::start(api);
     // With no grace period the kubelets delete nothing, so every deletion that is counted is a controller's.
-    let set = agent("agent").pod_spec(json!({"terminationGracePeriodSeconds": 0}));
+    let set = typical_daemon_set("agent").pod_spec(json!({"terminationGracePeriodSeconds": 0}));
     let set = set.merge(json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}}}}));
     api.create(&set).await;
 
-    let (mut cpu, mut writes, mut wall) = <(Duel, Duel, Duel)>::default();
+    let (mut cpu, mut writes, mut wall) = <(PairedSamples, PairedSamples, PairedSamples)>::default();
     for (turn, contender) in bench.turns(Contender::BOTH).enumerate() {
         let controller = contender.start(bench, &cluster).await?;
         await_status(api, &controller, &set, ROLLED_OUT, nodes).await?;
@@ -45,17 +45,14 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
 
         let requests = api.requests().await.since(&before);
         ensure!(requests.pods_created() == nodes as u64, "{contender:?} created {} pods", requests.pods_created());
-        // One was the benchmark's own.
+        // The benchmark's own patch is not the controller's write.
         writes.push(contender, count(requests.controller_writes().total() - 1));
 
         let pods = one_pod_each(api, (0..nodes).map(node_name)).await?;
         let is_new =
             |pod: &Value| pod["metadata"]["annotations"]["turn"] == template["metadata"]["annotations"]["turn"];
         ensure!(pods.iter().all(is_new), "{contender:?} left a pod of the old template");
-        let within_budget = |pods: &[&Value]| {
-            pods.iter().filter(|pod| pod.is_ready() && !pod.is_terminating()).count() + nodes.div_ceil(10) >= nodes
-        };
-        history.assert_always("at most a tenth of the nodes lacked a ready pod", within_budget).await;
+        history.assert_stayed_in_budget(nodes, nodes.div_ceil(10)).await;
     }
     let work = &format!("A rolling update of {nodes} nodes, 10% at a time");
     Ok(vec![

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use berth_testbed::{Api, CONTROLLER_REVISION, Cluster, DAEMON_SET, NODE, Object, Value, json};
 
-use super::{Contender, Duel, NAMESPACE, PLACED, agent, await_status, daemon_pod};
+use super::{Contender, NAMESPACE, PLACED, PairedSamples, await_status, daemon_pod, typical_daemon_set};
 use crate::bench::figure::{Figure, count};
+use crate::bench::https_client::Endpoint;
 use crate::bench::usage::{self, CpuClock};
-use crate::bench::wire::Endpoint;
-use crate::bench::{Bench, fleet};
+use crate::bench::{Bench, large_cluster};
 
-/// For each daemon pod.
+/// How many other pods the cluster has for each daemon pod.
 const OTHER_PODS: usize = 2;
 /// The kubelets' own pace, at 5,000 nodes. Quicker ones would share wake-ups, and seem cheaper.
 const BETWEEN_HEARTBEATS: Duration = Duration::from_millis(60);
@@ -38,11 +38,11 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
     // The cache would take gigabytes. Without it the stock controller lists in pages, which lowers its peak.
     let cluster = Cluster::builder().flag("--watch-cache=false").start().await;
     let (api, nodes) = (cluster.api(), args.nodes.get());
-    let names: Vec<_> = (0..nodes).map(|number| fleet::node(number).name().to_owned()).collect();
+    let names: Vec<_> = (0..nodes).map(|number| large_cluster::node(number).name().to_owned()).collect();
     let sets = load(bench, &cluster, &names, args).await?;
 
     let (mut start_cpu, mut start_wall, mut beat_cpu, mut peak, mut resident, mut writes) =
-        <(Duel, Duel, Duel, Duel, Duel, Duel)>::default();
+        <(PairedSamples, PairedSamples, PairedSamples, PairedSamples, PairedSamples, PairedSamples)>::default();
     for (turn, contender) in bench.turns(Contender::BOTH).enumerate() {
         let (before, start) = (api.requests().await, Instant::now());
         let controller = contender.start(bench, &cluster).await?;
@@ -83,14 +83,17 @@ async fn load(bench: &Bench, cluster: &Cluster, nodes: &[String], args: &Args) -
     // While there are no nodes, the stock controller makes revisions and nothing else.
     let (stock, mut sets) = (Contender::Stock.start(bench, cluster).await?, Vec::new());
     for number in 0..args.daemon_sets {
-        let set = agent(&format!("agent-{number}"));
+        let set = typical_daemon_set(&format!("agent-{number}"));
         let set = api.create(set.pod_spec(json!({"tolerations": [{"key": "reserved", "operator": "Exists"}]}))).await;
         await_status(api, &stock, &set, PLACED, 0).await?;
         sets.push(set);
     }
     drop(stock);
     let revisions = api.list(CONTROLLER_REVISION, NAMESPACE).await;
-    api.create_all((0..fleet::NAMESPACES).map(fleet::namespace).chain((0..nodes.len()).map(fleet::node))).await;
+    api.create_all(
+        (0..large_cluster::NAMESPACES).map(large_cluster::namespace).chain((0..nodes.len()).map(large_cluster::node)),
+    )
+    .await;
 
     let limit = args.load_limit.map_or(Duration::MAX, Duration::from_secs);
     let (mut loaded, mut last_round) = (Vec::new(), Duration::ZERO);
@@ -106,7 +109,7 @@ async fn load(bench: &Bench, cluster: &Cluster, nodes: &[String], args: &Args) -
                 let pod = daemon_pod(&set, node).label(HASH, hash).label("pod-template-generation", "1");
                 pod.pod_spec(json!({"nodeName": node}))
             }
-            None => fleet::pod(loaded.len() * nodes.len() * OTHER_PODS + number),
+            None => large_cluster::pod(loaded.len() * nodes.len() * OTHER_PODS + number),
         };
         let round = Instant::now();
         let create = server.share(16, nodes.len() * (1 + OTHER_PODS), async |connection, number| {

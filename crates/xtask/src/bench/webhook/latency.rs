@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::{Server, confined, hook_calls, traffic};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, Samples};
-use crate::bench::wire::{Connection, Endpoint};
+use crate::bench::https_client::{Connection, Endpoint};
 
 #[derive(clap::Args)]
 pub(in crate::bench) struct Args {

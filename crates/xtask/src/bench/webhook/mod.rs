@@ -6,12 +6,12 @@ pub(super) mod policies;
 pub(super) mod review;
 pub(super) mod traffic;
 
-use berth_testbed::{Api, Ca, Cluster, Method, Object, Port, Process, Program, Value, eventually, json, namespace};
+use berth_testbed::{
+    Api, Ca, Cluster, Method, Object, Port, Process, Program, SELECTOR, Value, eventually, json, namespace,
+};
 
 use super::Bench;
-use super::wire::Endpoint;
-
-const SELECTOR: &str = "scheduler.alpha.kubernetes.io/node-selector";
+use super::https_client::Endpoint;
 
 /// A server of reviews: Berth or a peer.
 pub(super) struct Server {

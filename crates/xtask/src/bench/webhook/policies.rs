@@ -3,15 +3,14 @@
 use std::num::NonZero;
 
 use anyhow::ensure;
-use berth_testbed::{Cluster, Kind, Object, Value, eventually, json, namespace};
+use berth_testbed::{Cluster, Object, POLICY, Value, eventually, json, namespace};
 
 use super::Server;
 use super::traffic::{Load, Review};
 use crate::bench::figure::{Figure, Samples};
-use crate::bench::{Bench, fleet, usage};
+use crate::bench::{Bench, large_cluster, usage};
 
 const FEW: usize = 10;
-const POLICY: Kind = Kind::new("placement.berth.dev/v1alpha1", "PlacementPolicy");
 const FIRST_TERM: &str = "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0";
 
 #[derive(clap::Args)]
@@ -55,7 +54,7 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
         memory[side].push(usage::peak_mib(&server.process)?);
     }
     // The webhook caches nodes too, and so far there were none.
-    clusters[0].api().create_all((0..fleet::NODES).map(fleet::node)).await;
+    clusters[0].api().create_all((0..large_cluster::NODES).map(large_cluster::node)).await;
     let mut with_nodes = Samples::default();
     for _ in 0..bench.runs {
         let server = Server::berth(bench, &clusters[0], &[]).await?;
@@ -67,7 +66,7 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
     Ok(vec![
         Figure::new(work, "CPU per review, µs", &cpu[0]).against(&format!("with {FEW} of each"), &cpu[1]).at_most(1.5),
         Figure::new(work, "Peak memory, MiB", &memory[0]).at_most(40.0),
-        Figure::new(work, &format!("Peak memory at start, with {} nodes too, MiB", fleet::NODES), &with_nodes),
+        Figure::new(work, &format!("Peak memory at start, with {} nodes too, MiB", large_cluster::NODES), &with_nodes),
     ])
 }
 

@@ -9,9 +9,9 @@ use berth_testbed::{Api, Object, Value, json};
 
 use super::Server;
 use crate::bench::figure::count;
-use crate::bench::fleet;
+use crate::bench::https_client::Connection;
+use crate::bench::large_cluster;
 use crate::bench::usage::CpuClock;
-use crate::bench::wire::Connection;
 
 const REVIEW_BYTES: usize = 10_000;
 const UID: &str = "705ab4f5-6393-11e8-b7cc-42010a800002";
@@ -44,7 +44,7 @@ impl Load {
 
 /// An ordinary pod that has yet to be scheduled.
 pub(super) fn pod(namespace: &str) -> Value {
-    fleet::pod(1).merge(json!({"metadata": {"namespace": namespace}, "spec": {"nodeName": null}}))
+    large_cluster::pod(1).merge(json!({"metadata": {"namespace": namespace}, "spec": {"nodeName": null}}))
 }
 
 /// The review of a pod's creation, for any namespace.
@@ -90,7 +90,7 @@ impl Review {
         self.text.len()
     }
 
-    /// The same, of a pod that asks for this pool itself.
+    /// The review of a pod that asks for this pool itself.
     pub(super) fn selecting(&self, pool: &str) -> Self {
         Self::of(self.pod.clone().pod_spec(json!({"nodeSelector": {"pool": pool}})))
     }

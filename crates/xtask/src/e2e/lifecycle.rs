@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use berth_testbed::{
-    Api, DAEMON_SET, Kind, MUTATING_WEBHOOKS, Method, NODE, Object, POD, Program, Scratch, VALIDATING_WEBHOOKS, Value,
-    daemon_set, eventually, eventually_eq, json, namespace, pod,
+    Api, DAEMON_SET, Kind, MUTATING_WEBHOOKS, Method, NODE, Object, POD, Program, SELECTOR, Scratch,
+    VALIDATING_WEBHOOKS, Value, daemon_set, eventually, eventually_eq, json, namespace, pod,
 };
 
 use super::node::{self, IDLE_IMAGE, Node};
@@ -15,32 +15,31 @@ use super::traffic::Traffic;
 use crate::{cargo, dist};
 
 const HOME: &str = "berth-system";
-const SELECTOR: &str = "scheduler.alpha.kubernetes.io/node-selector";
 
 pub(super) async fn run(berth: &Path) -> anyhow::Result<()> {
     let start = Instant::now();
     let report = |text: &str| println!("[{:>3} s] {text}", start.elapsed().as_secs());
-    let story = Story { node: Node::start().await?, logs: LogsOnFailure(true) };
+    let installation = Installation { node: Node::start().await?, logs: LogsOnFailure(true) };
     let files = Scratch::new();
     let image = files.path().join("berth.tar");
     dist::write_image(berth, "localhost/berth:e2e", &image)?;
     node::import(&image).await;
     report("a real node has registered; it has no CNI, no kube-proxy and no DaemonSet controller");
 
-    story.install().await?;
+    installation.install().await?;
     report("installed: Berth started the network's DaemonSet, and then the webhook came up");
-    let created = story.step_back().await?;
+    let created = installation.switch_to_warn().await?;
     report(&format!("went back to warning everywhere while {created} pods were created; none was touched"));
-    story.confine().await?;
+    installation.confine().await?;
     report("a pod is confined, and a DaemonSet's container runs only where its namespace may");
-    let created = story.upgrade_and_renew().await?;
+    let created = installation.upgrade_and_renew().await?;
     report(&format!("upgraded, renewed twice and re-applied while {created} pods were created; none failed"));
-    report(&story.inspect().await?);
-    story.kill().await;
+    report(&installation.inspect().await?);
+    installation.kill().await;
     report("killed every Berth pod, and the cluster recovered unaided");
-    story.uninstall().await?;
+    installation.uninstall().await?;
     report("uninstalled: pods can be created, and the stock controller took over with no restart");
-    let Story { mut logs, .. } = story;
+    let Installation { mut logs, .. } = installation;
     logs.0 = false;
     Ok(())
 }
@@ -55,7 +54,7 @@ impl Drop for LogsOnFailure {
     }
 }
 
-struct Story {
+struct Installation {
     logs: LogsOnFailure,
     node: Node,
 }
@@ -65,7 +64,7 @@ fn idle(workload: Value) -> Value {
         .pod_spec(json!({"containers": [{"name": "main", "image": IDLE_IMAGE}], "terminationGracePeriodSeconds": 1}))
 }
 
-impl Story {
+impl Installation {
     fn api(&self) -> &Api {
         self.node.cluster.api()
     }
@@ -128,7 +127,7 @@ impl Story {
     }
 
     /// From enforcing in one namespace to warning in all, which must not enforce in the others. Then it enforces in all.
-    async fn step_back(&self) -> anyhow::Result<usize> {
+    async fn switch_to_warn(&self) -> anyhow::Result<usize> {
         let traffic = Traffic::start(self.api(), "vault", Value::Null);
         self.helm(&["upgrade"], json!({"webhook": {"enforcement": "warn"}})).run().await.success();
         self.rolled_out().await;
@@ -175,7 +174,7 @@ impl Story {
     }
 
     /// The first upgrade shortens the certificates' lifetime to seconds, and the second restores it.
-    /// By the second renewal, the certificate that the story began with is no longer trusted.
+    /// By the second renewal, the certificate from the installation is no longer trusted.
     async fn upgrade_and_renew(&self) -> anyhow::Result<usize> {
         let mut bundles = BTreeSet::from([self.ca_bundle().await.to_string()]);
         let traffic = Traffic::start(self.api(), "shop", json!({"pool": "shop"}));
@@ -253,7 +252,7 @@ impl Story {
         Ok(format!("the alerts' metrics are exported; peak memory: {}", peaks.join(", ")))
     }
 
-    /// The daemon's pod goes too: to come back, it needs both the controller and the webhook.
+    /// Also removes the daemon pod, whose return proves that both the controller and the webhook work again.
     async fn kill(&self) {
         let daemon = self.ready("shop", "app=agent", 1).await;
         let berth = self.berth_pods().await;
@@ -268,7 +267,7 @@ impl Story {
         self.confining().await;
     }
 
-    /// In the order that docs/operations.md gives.
+    /// Uninstalls in the order that the manual gives.
     async fn uninstall(&self) -> anyhow::Result<()> {
         let daemon = self.ready("shop", "app=agent", 1).await.remove(0);
         self.kubectl(&["scale", "--namespace", HOME, "deployment/berth-controller", "--replicas=0"]).await;

@@ -3,7 +3,7 @@
 //! Node `n` is in pool `n % 50` and zone `n / 50 % 4`. The last ten pools are tainted. Namespace `k` is
 //! confined to pool `k % 50` and tolerates its taint, except that every tenth namespace has no rules.
 
-use berth_testbed::{Object, Value, json};
+use berth_testbed::{DEFAULTS, Object, SELECTOR, Value, json};
 
 pub(super) const NODES: usize = 5000;
 pub(super) const NAMESPACES: usize = 200;
@@ -81,9 +81,7 @@ pub(super) fn namespace(number: usize) -> Value {
     let namespace = berth_testbed::namespace(&format!("team-{number}"));
     let Some(pool) = pool_of(number).map(|pool| format!("p{pool}")) else { return namespace };
     let tolerations = json!([{"key": "reserved", "operator": "Equal", "value": pool}]);
-    namespace
-        .annotation("scheduler.alpha.kubernetes.io/node-selector", &format!("pool={pool}"))
-        .annotation("scheduler.alpha.kubernetes.io/defaultTolerations", &tolerations.to_string())
+    namespace.annotation(SELECTOR, &format!("pool={pool}")).annotation(DEFAULTS, &tolerations.to_string())
 }
 
 fn template(name: &str) -> Value {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use berth_testbed::{
-    Api, Cluster, DAEMON_SET, Fate, Kubelet, Object, POD, Process, Program, Requests, Value, daemon_set, json,
+    Api, Cluster, DAEMON_SET, Kubelet, Object, POD, PodState, Process, Program, Requests, Value, daemon_set, json,
 };
 
 use super::case::{Case, NAMESPACE};
@@ -26,20 +26,20 @@ pub(super) struct Counts {
     pub(super) time: Duration,
 }
 
-/// A finished trial, whose cluster lives until this is dropped.
-pub(super) struct Trial {
+/// A finished measurement, whose cluster lives until this is dropped.
+pub(super) struct Measurement {
     pub(super) counts: Counts,
     _kubelet: Kubelet,
     _controller: Process,
     pub(super) cluster: Cluster,
 }
 
-impl Trial {
+impl Measurement {
     pub(super) async fn run(case: &Case, controller: impl Fn(&Cluster) -> Program) -> anyhow::Result<Self> {
         let cluster = case.start().await?;
         let api = cluster.api();
         // The counter could not tell the stand-in's deletions from the controller's.
-        let kubelet = Kubelet::scripted(api, |_| Fate::HoldDeletion);
+        let kubelet = Kubelet::scripted(api, |_| PodState::HoldDeletion);
         let controller = controller(&cluster).spawn();
 
         // Start-up is not part of the count: wait until a DaemonSet that matches no node has been served.
@@ -65,7 +65,7 @@ impl Trial {
             dry_runs: controller_writes(&requests).dry_runs().total(),
             time: last_write - start,
         };
-        kubelet.script(|_| Fate::Ready);
+        kubelet.script(|_| PodState::Ready);
         Ok(Self { counts, _kubelet: kubelet, _controller: controller, cluster })
     }
 }

@@ -10,21 +10,14 @@ pub(crate) fn image(pod: &Value) -> &str {
     pod["spec"]["containers"][0]["image"].as_str().unwrap()
 }
 
-/// The node that a daemon pod was made for.
-pub(crate) fn target(pod: &Value) -> Option<&str> {
-    let terms = &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    let pin = terms["nodeSelectorTerms"][0]["matchFields"][0]["values"][0].as_str();
-    pod["metadata"]["annotations"]["berth.dev/node"].as_str().or(pin)
-}
-
-pub(crate) struct Agent {
+pub(crate) struct TestDaemonSet {
     pub(crate) namespace: String,
     pub(crate) key: String,
     pub(crate) history: PodHistory,
     api: Api,
 }
 
-impl Agent {
+impl TestDaemonSet {
     /// Creates the namespace, and names a DaemonSet `agent` in it that does not exist yet.
     pub(super) async fn new(api: &Api, namespace: Value) -> Self {
         let (api, name) = (api.clone(), namespace.name().to_owned());
@@ -137,7 +130,7 @@ impl Agent {
         eventually_eq(&format!("{} runs where it should", self.key), wanted, async || {
             let describe = |pod: &Value| match pod.node_name() {
                 Some(node) if pod.is_ready() && !pod.is_terminating() => node.to_owned(),
-                node => format!("not running on {node:?}, meant for {:?}", target(pod)),
+                node => format!("not running on {node:?}, meant for {:?}", pod.target_node()),
             };
             let mut seen: Vec<_> = self.pods().await.iter().map(describe).collect();
             seen.sort();
@@ -162,33 +155,28 @@ impl Agent {
     }
 
     /// The nodes on which a pod was deleted, in order.
-    pub(crate) async fn losses(&self) -> Vec<String> {
+    pub(crate) async fn nodes_with_deletions(&self) -> Vec<String> {
         self.history.deleted().await.iter().filter_map(Object::node_name).map(str::to_owned).collect()
     }
 
     pub(crate) async fn assert_no_bound_pod_was_deleted(&self) {
-        let lost = self.losses().await;
+        let lost = self.nodes_with_deletions().await;
         assert!(lost.is_empty(), "{} lost its pods on {lost:?}", self.key);
     }
 
     pub(crate) async fn assert_never_two_on_a_node(&self) {
         let distinct = |pods: &[&Value]| {
             let mut seen = BTreeSet::new();
-            pods.iter().filter(|pod| !pod.is_terminating()).filter_map(|pod| target(pod)).all(|node| seen.insert(node))
+            pods.iter()
+                .filter(|pod| !pod.is_terminating())
+                .filter_map(|pod| pod.target_node())
+                .all(|node| seen.insert(node))
         };
         self.history.assert_always("no node has two pods", distinct).await;
     }
 
     /// Asserts that once `count` nodes had a ready pod, no fewer than `count - budget` ever did.
     pub(crate) async fn assert_stayed_in_budget(&self, count: usize, budget: usize) {
-        let mut complete = false;
-        let holds = |pods: &[&Value]| {
-            let ready = pods.iter().filter(|pod| pod.is_ready() && !pod.is_terminating());
-            let serving = ready.filter_map(|pod| pod.node_name()).collect::<BTreeSet<_>>().len();
-            complete |= serving == count;
-            !complete || serving + budget >= count
-        };
-        self.history.assert_always("the rollout is in budget", holds).await;
-        assert!(complete, "the pods were never all ready");
+        self.history.assert_stayed_in_budget(count, budget).await;
     }
 }

@@ -5,19 +5,19 @@ use std::time::Duration;
 use berth_controller::Mode;
 use berth_testbed::*;
 
-use super::{Agent, berth, user_with};
+use super::{TestDaemonSet, berth, user_with};
 
 /// Long enough for the probe that follows a change by two seconds, and for the first retries.
 pub(crate) const A_WHILE: Duration = Duration::from_secs(3);
 
-pub(crate) struct Stage {
+pub(crate) struct TakeoverFixture {
     pub(crate) kubelet: Kubelet,
     /// The controller's identity, with the rights that it asks for and no more.
     pub(crate) user: User,
     pub(crate) cluster: Cluster,
 }
 
-impl Stage {
+impl TakeoverFixture {
     pub(crate) async fn new(nodes: impl IntoIterator<Item = Value>) -> Self {
         Self::on(Cluster::builder(), nodes).await
     }
@@ -48,20 +48,20 @@ impl Stage {
         self.cluster.controller_manager(["daemonset"]).spawn()
     }
 
-    pub(crate) async fn agent_in(&self, namespace: Value) -> Agent {
-        Agent::new(self.api(), namespace).await
+    pub(crate) async fn daemon_set_in(&self, namespace: Value) -> TestDaemonSet {
+        TestDaemonSet::new(self.api(), namespace).await
     }
 
-    pub(crate) async fn agent(&self, name: &str) -> Agent {
-        self.agent_in(namespace(name)).await
+    pub(crate) async fn daemon_set(&self, name: &str) -> TestDaemonSet {
+        self.daemon_set_in(namespace(name)).await
     }
 
-    pub(crate) async fn kubectl(&self, agent: &Agent, args: &[&str]) -> String {
-        self.cluster.kubectl(args).flag("--namespace", &agent.namespace).run().await.success()
+    pub(crate) async fn kubectl(&self, ds: &TestDaemonSet, args: &[&str]) -> String {
+        self.cluster.kubectl(args).flag("--namespace", &ds.namespace).run().await.success()
     }
 
-    pub(crate) async fn rollout(&self, agent: &Agent, verb: &str) -> String {
-        self.kubectl(agent, &["rollout", verb, "daemonset/agent"]).await
+    pub(crate) async fn rollout(&self, ds: &TestDaemonSet, verb: &str) -> String {
+        self.kubectl(ds, &["rollout", verb, "daemonset/agent"]).await
     }
 
     pub(crate) async fn set_pool(&self, node: &str, pool: &str) {
@@ -105,7 +105,7 @@ pub(crate) fn stall_after(proxy: &Proxy, count: u32) {
     });
 }
 
-/// With no quota controller running, the test keeps the quota's books.
+/// With no quota controller running, the test writes the quota's status itself.
 pub(crate) async fn fill_quota(api: &Api, namespace: &str, pods: u32) {
     let quota = api.create(pod_quota(namespace, pods)).await;
     let count = &quota["spec"]["hard"];

@@ -11,21 +11,21 @@ pub(crate) const RED: [&str; 1] = ["ash"];
 pub(crate) const RED_FENCED: [&str; 2] = ["ash", "fir"];
 pub(crate) const ALL: [&str; 3] = ["ash", "elm", "fir"];
 
-pub(crate) struct Site {
+pub(crate) struct CompanionFixture {
     pub(crate) webhook: Server,
     _stock: Process,
-    pub(crate) stage: Stage,
+    pub(crate) base: TakeoverFixture,
 }
 
-impl std::ops::Deref for Site {
-    type Target = Stage;
+impl std::ops::Deref for CompanionFixture {
+    type Target = TakeoverFixture;
 
-    fn deref(&self) -> &Stage {
-        &self.stage
+    fn deref(&self) -> &TakeoverFixture {
+        &self.base
     }
 }
 
-impl Site {
+impl CompanionFixture {
     /// With `ash` in the red pool, `elm` in the blue, and `fir` in the red behind the taint `fence`.
     pub(crate) async fn start() -> Self {
         let plugins = ["ExtendedResourceToleration", "OwnerReferencesPermissionEnforcement"];
@@ -40,7 +40,7 @@ impl Site {
         webhook.start(&["--companion"]).await;
         webhook.register(&cluster, &["--companion", "--webhook-user=prober"]).await;
         let user = user_with(&cluster, "berth", berth_controller::rights(Mode::Companion, "kube-system", true)).await;
-        Self { webhook, _stock: stock, stage: Stage { kubelet: Kubelet::start(cluster.api()), user, cluster } }
+        Self { webhook, _stock: stock, base: TakeoverFixture { kubelet: Kubelet::start(cluster.api()), user, cluster } }
     }
 
     pub(crate) async fn controller(&self, flags: &[&str]) -> Process {
@@ -49,8 +49,9 @@ impl Site {
     }
 
     /// An enrolled namespace that selects the red pool and tolerates `fence`.
-    pub(crate) async fn confined(&self, name: &str) -> Agent {
-        self.agent_in(enrolled(name).annotation(SELECTOR, "pool=red").annotation(DEFAULTS, &listing(&["fence"]))).await
+    pub(crate) async fn confined(&self, name: &str) -> TestDaemonSet {
+        self.daemon_set_in(enrolled(name).annotation(SELECTOR, "pool=red").annotation(DEFAULTS, &listing(&["fence"])))
+            .await
     }
 
     /// Sends `manifest` to kubectl, which must succeed.
@@ -70,22 +71,22 @@ impl Site {
     }
 
     /// The template as the API server would store it without Berth.
-    pub(crate) async fn pristine(&self, manifest: &Value) -> Value {
+    pub(crate) async fn unedited_template(&self, manifest: &Value) -> Value {
         let elsewhere = manifest.clone().merge(json!({"metadata": {"namespace": "default"}}));
         self.api().create(elsewhere).dry_run().await["spec"]["template"].take()
     }
 
     /// Takes away what [`Self::confined`] imposes.
-    pub(crate) async fn lift(&self, agent: &Agent) {
+    pub(crate) async fn remove_policy(&self, ds: &TestDaemonSet) {
         let annotations = json!({"metadata": {"annotations": {SELECTOR: null, DEFAULTS: null}}});
-        self.api().patch(NAMESPACE, &agent.namespace, annotations).await;
+        self.api().patch(NAMESPACE, &ds.namespace, annotations).await;
     }
 
     /// Lifts the policy, and waits until the template is exactly that of `manifest`.
-    pub(crate) async fn assert_gives_back(&self, agent: &Agent, manifest: &Value) {
-        self.lift(agent).await;
-        let what = format!("{} has its own template", agent.key);
-        eventually_eq(&what, self.pristine(manifest).await, async || template(agent).await).await;
+    pub(crate) async fn assert_gives_back(&self, ds: &TestDaemonSet, manifest: &Value) {
+        self.remove_policy(ds).await;
+        let what = format!("{} has its own template", ds.key);
+        eventually_eq(&what, self.unedited_template(manifest).await, async || template(ds).await).await;
     }
 }
 
@@ -93,12 +94,12 @@ pub(crate) fn enrolled(name: &str) -> Value {
     namespace(name).label(NAMESPACE_LABEL, ENABLED)
 }
 
-pub(crate) async fn template(agent: &Agent) -> Value {
-    agent.get().await["spec"]["template"].take()
+pub(crate) async fn template(ds: &TestDaemonSet) -> Value {
+    ds.get().await["spec"]["template"].take()
 }
 
-pub(crate) async fn record(agent: &Agent) -> Option<String> {
-    template(agent).await["metadata"]["annotations"][RECORD_ANNOTATION].as_str().map(str::to_owned)
+pub(crate) async fn record(ds: &TestDaemonSet) -> Option<String> {
+    template(ds).await["metadata"]["annotations"][RECORD_ANNOTATION].as_str().map(str::to_owned)
 }
 
 /// A patch that sets the record.
@@ -107,6 +108,6 @@ pub(crate) fn recording(text: &str) -> Value {
 }
 
 /// Waits until the superseded revisions are gone.
-pub(crate) async fn has_revisions(agent: &Agent, count: usize) {
-    eventually_eq(&format!("{} has its revisions", agent.key), count, async || agent.revisions().await.len()).await;
+pub(crate) async fn has_revisions(ds: &TestDaemonSet, count: usize) {
+    eventually_eq(&format!("{} has its revisions", ds.key), count, async || ds.revisions().await.len()).await;
 }
