@@ -5,7 +5,7 @@ image:
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
-  # Such as sha256:0123…. It wins over the tag.
+  # Such as sha256:0123…. It overrides the tag.
   digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -35,7 +35,7 @@ webhook:
   enabled: true
   # warn: change and refuse nothing, and return what would have happened as warnings. enforce: do it.
   enforcement: warn
-  # What happens to a request while no replica answers: Ignore admits it unchecked, Fail refuses it.
+  # What happens to a request while no replica responds: Ignore admits it unchecked, Fail refuses it.
   # Default: Ignore with warn, Fail with enforce.
   failurePolicy: ""
 
@@ -43,13 +43,13 @@ webhook:
   namespaces: []
   # Cover only the namespaces that match this label selector. Whoever may label a namespace can then opt out.
   namespaceSelector: {}
-  # Never covered, beside kube-system and Berth's own. List those of the CNI and the node autoscaler.
-  # Companion mode goes by its label alone.
+  # Never covered, as well as kube-system and Berth's own. List those of the CNI and the node autoscaler.
+  # This does not limit companion mode, which selects namespaces by its own label.
   exemptNamespaces: []
   # Check bindings too. With failurePolicy Fail, an outage of the webhook then stops the scheduler.
   bindings: false
 
-  # The plugins to stand in for. With none, only policies apply.
+  # The in-tree plugins to replace. With none, only policies apply.
   plugins: [PodNodeSelector, PodTolerationRestriction]
   # podNodeSelectorPluginConfig: `clusterDefaultNodeSelector`, and a selector whitelist for each namespace name.
   podNodeSelector: {}

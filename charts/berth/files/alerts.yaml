@@ -14,7 +14,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Berth's webhook cannot judge some requests
+          summary: Berth's webhook fails some reviews with an error
           description: Its calls to the API server are failing. Its log has the cause.
       - alert: BerthWebhookFilesInvalid
         expr: min by (files) (berth_webhook_files_valid) == 0
@@ -22,13 +22,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Berth's webhook cannot load its {{ $labels.files }}
-          description: It runs on with the last good version, but a restart would fail.
+          description: It keeps using the last good version, but a restart would fail.
       - alert: BerthCertificateNotRenewing
         expr: min(berth_webhook_certificate_synced) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Berth's webhook cannot maintain its certificate
+          summary: Berth's webhook cannot renew its certificate
           description: It cannot read or write its Secret or its webhook configurations. Its log has the cause.
   - name: berth-controller
     rules:
@@ -49,7 +49,7 @@ groups:
   - name: berth-takeover
     rules:
       - alert: BerthNoDaemonSetController
-        # A rival is the stock controller, which is then the active one.
+        # berth_controller_rival is 1 while the stock controller runs, and that one is then active.
         expr: absent(berth_controller_active == 1) and on () absent(berth_controller_rival == 1)
         for: 2m
         labels: {severity: critical}

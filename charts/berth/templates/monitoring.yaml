@@ -12,7 +12,7 @@ metadata:
   labels: {{- include "berth.labels" $it | nindent 4 }}
 spec:
   clusterIP: None
-  # A replica that is not ready has the most to say.
+  # Scrape replicas that are not ready too, such as a leader that is standing by.
   publishNotReadyAddresses: true
   selector: {{- include "berth.selector" $it | nindent 4 }}
   ports:

@@ -14,7 +14,7 @@ metadata: {{- include "berth.metadata" $it | nindent 2 }}
 spec:
   selector: {{- include "berth.selector" $it | nindent 4 }}
   ports:
-    # Every replica, and then only those that warn.
+    # https reaches every replica, and https-warn only those that warn.
     - {name: https, port: 443, targetPort: {{ $webhook.port }}}
     - {name: https-warn, port: 8443, targetPort: https-warn}
 ---

@@ -43,7 +43,7 @@ rules:
 ---
 {{ include "berth.binding" (append $it "Role") }}
 ---
-# Without this, the right to patch its own configurations would let the webhook ask to see every Secret.
+# Without this, permission to patch its own configurations would let the webhook ask to see every Secret.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -40,7 +40,7 @@ spec:
   commonName: berth-ca
   secretName: berth-ca
   duration: 87600h
-  # With the same key, a renewed authority still vouches for the certificate in use.
+  # With the same key, a renewed authority still validates the certificate in use.
   privateKey: {algorithm: ECDSA, rotationPolicy: Never}
   issuerRef: {name: berth-self-signed}
 {{- end }}
