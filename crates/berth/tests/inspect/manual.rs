@@ -19,7 +19,7 @@ async fn every_run_on_the_examples_is_true() {
 
 #[test]
 fn every_audit_code_is_documented() {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/reports.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/codes.md")).unwrap();
     for check in berth_inspect::Check::IGNORABLE {
         assert_has(&page, &format!("| `{check}` |"));
     }
