@@ -7,7 +7,7 @@ use std::sync::Arc;
 use berth_cluster::Resource;
 use berth_placement::admission::{
     Added, ClusterConfig, MAX_LIST_LENGTH, Namespace, Pod, Problem, Rules, SELECTOR_ANNOTATION, Settings, Source,
-    TolerationError, Verdict, validate_toleration,
+    Verdict, validate_toleration,
 };
 use berth_placement::builtin::{self, Needs};
 use berth_placement::policy::Policy;
@@ -233,11 +233,10 @@ impl<'a> Model<'a> {
     }
 }
 
-/// Newer clusters know the operators `Lt` and `Gt`, so those pass.
 fn invalid_tolerations(pod: &Pod) -> impl Iterator<Item = Note> {
-    pod.placement.tolerations.iter().filter_map(|toleration| match validate_toleration(toleration).err()? {
-        TolerationError::Operator(operator) if operator == "Lt" || operator == "Gt" => None,
-        error => Some(Note::new(Code::InvalidToleration, format!("toleration {toleration} is invalid: {error}"))),
+    pod.placement.tolerations.iter().filter_map(|toleration| {
+        let error = validate_toleration(toleration).err()?;
+        Some(Note::new(Code::InvalidToleration, format!("toleration {toleration} is invalid: {error}")))
     })
 }
 

@@ -40,7 +40,8 @@ pub use reason::{Problem, Reason, Source};
 pub use rules::Rules;
 pub use settings::{KeyFamily, Settings};
 pub use syntax::{
-    LabelError, SelectorError, TolerationError, is_namespace, is_subdomain, parse_selector, validate_toleration,
+    LabelError, SelectorError, TolerationError, is_namespace, is_subdomain, parse_selector,
+    validate_default_toleration, validate_toleration,
 };
 pub(crate) use tolerations::merge_tolerations;
 pub use tolerations::usual_tolerations;

@@ -2,7 +2,7 @@
 
 use super::{
     AnnotationError, AnnotationKey, MAX_LIST_LENGTH, Problem, Reason, Settings, Source, Subject, Verdict, Warning,
-    parse_selector, parse_tolerations, validate_toleration,
+    parse_selector, parse_tolerations, validate_default_toleration, validate_toleration,
 };
 use crate::{Labels, Toleration};
 
@@ -74,12 +74,14 @@ impl Annotation {
     }
 
     fn fault(&self) -> Option<Reason> {
+        let is_default = self.key.subject == Subject::DefaultTolerations;
+        let validate = if is_default { validate_default_toleration } else { validate_toleration };
         let error = match &self.value {
             Err(error) => error.clone(),
             Ok(Value::Selector(_)) => return None,
             Ok(Value::Tolerations(list)) if list.len() > MAX_LIST_LENGTH => AnnotationError::TooLong,
             Ok(Value::Tolerations(list)) => list.iter().enumerate().find_map(|(index, toleration)| {
-                Some(AnnotationError::Toleration { index, error: validate_toleration(toleration).err()? })
+                Some(AnnotationError::Toleration { index, error: validate(toleration).err()? })
             })?,
         };
         Some(Source::Annotation(self.key.name).reason(Problem::Malformed(error)))

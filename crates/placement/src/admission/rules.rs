@@ -7,7 +7,7 @@ use super::namespace::Value;
 use super::tolerations::{is_implied, is_listed, memory_pressure};
 use super::{
     Added, Addition, AnnotationError, ClusterConfig, Namespace, Pod, Problem, Reason, Settings, Source, Subject,
-    Verdict, Warning, merge_tolerations, validate_toleration,
+    Verdict, Warning, merge_tolerations, validate_default_toleration,
 };
 use crate::policy::{Mode, Policy};
 use crate::{Labels, Placement, Toleration};
@@ -121,7 +121,7 @@ impl<'a> Rules<'a> {
             let origin = extras.iter().find_map(|(source, list)| Some((source.clone(), position(list)?)));
             let Some((source, index)) = origin else { continue };
             // The API server would refuse the pod too, but without saying where the entry came from.
-            if let (Source::Annotation(_), Err(error)) = (&source, validate_toleration(gained)) {
+            if let (Source::Annotation(_), Err(error)) = (&source, validate_default_toleration(gained)) {
                 return Err(source.reason(Problem::Malformed(AnnotationError::Toleration { index, error })).into());
             }
             verdict.additions.push(Addition { source, added: Added::Toleration(gained.clone()) });

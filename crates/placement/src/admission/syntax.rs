@@ -1,5 +1,6 @@
 //! The syntax of selectors, labels and tolerations, accepting exactly what Kubernetes does.
 
+use crate::toleration::integer;
 use crate::{Effect, Labels, Toleration, TolerationOperator};
 
 /// Text that cannot be part of a label.
@@ -45,8 +46,14 @@ pub enum TolerationError {
     #[error("effect must be NoExecute when tolerationSeconds is set")]
     SecondsWithoutNoExecute,
     /// An unknown operator.
-    #[error("operator {0:?} is neither Equal nor Exists")]
+    #[error("operator {0:?} is neither Equal nor Exists, nor Gt or Lt")]
     Operator(String),
+    /// A value beside `Gt` or `Lt` that is no integer.
+    #[error("value {0:?} must be a plain integer when operator is Gt or Lt")]
+    NotAnInteger(String),
+    /// An operator that not every cluster knows.
+    #[error("operator {0} needs Kubernetes 1.35 and a feature gate, so only Equal and Exists are taken here")]
+    Gated(TolerationOperator),
     /// An unknown effect.
     #[error("effect {0:?} is none of NoSchedule, PreferNoSchedule and NoExecute")]
     Effect(String),
@@ -69,7 +76,15 @@ pub fn parse_selector(text: &str) -> Result<Labels, SelectorError> {
     Ok(selector)
 }
 
-/// Checks a toleration as the API server checks a pod's.
+/// As [`validate_toleration`], for one that is given to every pod. Most clusters would refuse them all over `Gt` or `Lt`.
+pub fn validate_default_toleration(toleration: &Toleration) -> Result<(), TolerationError> {
+    match &toleration.operator {
+        operator @ (TolerationOperator::Gt | TolerationOperator::Lt) => Err(TolerationError::Gated(operator.clone())),
+        _ => validate_toleration(toleration),
+    }
+}
+
+/// Checks a toleration as an API server that knows `Gt` and `Lt` checks a pod's.
 pub fn validate_toleration(toleration: &Toleration) -> Result<(), TolerationError> {
     let Toleration { key, operator, value, effect, toleration_seconds } = toleration;
     if !key.is_empty() {
@@ -80,7 +95,10 @@ pub fn validate_toleration(toleration: &Toleration) -> Result<(), TolerationErro
         TolerationOperator::Exists if value.is_empty() => {}
         TolerationOperator::Exists => return Err(TolerationError::ValueWithExists),
         _ if key.is_empty() => return Err(TolerationError::EmptyKey),
-        _ => validate_value(value)?,
+        TolerationOperator::Gt | TolerationOperator::Lt => {
+            integer(value).ok_or_else(|| TolerationError::NotAnInteger(value.clone()))?;
+        }
+        TolerationOperator::Equal | TolerationOperator::Unset => validate_value(value)?,
     }
     match effect {
         Effect::Other(effect) => Err(TolerationError::Effect(effect.clone())),
@@ -168,6 +186,9 @@ mod tests {
             (json!({"key": "a", "value": "?"}), Err(LabelError::Value("?".into()).into())),
             (json!({"key": "a", "operator": "Exists", "value": "1"}), Err(E::ValueWithExists)),
             (json!({"key": "a", "operator": "exists"}), Err(E::Operator("exists".into()))),
+            (json!({"key": "a", "operator": "Gt", "value": "-5"}), Ok(())),
+            (json!({"key": "a", "operator": "Lt", "value": "05"}), Err(E::NotAnInteger("05".into()))),
+            (json!({"operator": "Lt", "value": "5"}), Err(E::EmptyKey)),
             (json!({"key": "a", "effect": "Never"}), Err(E::Effect("Never".into()))),
             (json!({"key": "a", "tolerationSeconds": 5}), Err(E::SecondsWithoutNoExecute)),
         ] {

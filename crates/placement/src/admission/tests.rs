@@ -138,10 +138,57 @@ fn a_message_is_one_short_line_whatever_the_pod_holds() {
     assert!(message.contains(r"\u{1b}[2J\n and 15 more; remove") && !message.contains(char::is_control), "{message}");
 }
 
+/// A toleration of the key `sla`, from `OPERATOR VALUE`.
+fn sla(text: &str) -> Toleration {
+    let (operator, value) = text.split_once(' ').unwrap_or((text, ""));
+    Toleration { key: "sla".into(), operator: operator.into(), value: value.into(), ..Toleration::default() }
+}
+
 #[test]
-fn an_unknown_operator_never_slips_past_a_denial() {
-    let toleration = |json| Toleration::deserialize(json).unwrap();
-    let newer = toleration(json!({"key": "level", "operator": "Gt", "value": "1"}));
-    assert!(tolerations::overlap(&toleration(json!({"key": "level", "value": "9"})), &newer));
-    assert!(!tolerations::is_listed(&[toleration(json!({"key": "level", "value": "1"}))], &newer));
+fn a_denial_catches_every_toleration_that_might_match_its_taint() {
+    for (denied, own, expected) in [
+        ("Equal 9", "Near 1", true),
+        ("Equal 9", "Gt 1", true),
+        ("Equal 9", "Gt 9", false),
+        ("Equal 9", "Lt 10", true),
+        ("Equal gold", "Lt 10", false),
+        ("Exists", "Lt 10", true),
+    ] {
+        assert_eq!(tolerations::overlap(&sla(denied), &sla(own)), expected, "{denied} and {own}");
+    }
+}
+
+#[test]
+fn a_whitelist_entry_covers_only_the_values_that_it_matches() {
+    for (listed, own, expected) in [
+        ("Gt 900", "Equal 990", true),
+        ("Gt 900", " 990", true),
+        ("Gt 900", "Equal 900", false),
+        ("Gt 900", "Gt 950", true),
+        ("Gt 900", "Gt 899", false),
+        ("Gt 900", "Lt 950", false),
+        ("Gt 900", "Exists", false),
+        ("Gt 900", "Near 990", false),
+        ("Lt 900", "Lt 95", true),
+        ("Lt 900", "Lt 901", false),
+        ("Equal 1", "Gt 1", false),
+        ("Equal 1", "Near 1", false),
+        ("Exists", "Gt 1", true),
+        ("Near 1", "Equal 1", false),
+        ("Near 1", "Near 2", false),
+    ] {
+        assert_eq!(tolerations::is_listed(&[sla(listed)], &sla(own)), expected, "{listed} over {own}");
+    }
+    let other_key = Toleration { key: "tier".into(), ..sla("Equal 990") };
+    assert!(!tolerations::is_listed(&[sla("Gt 900")], &other_key));
+}
+
+#[test]
+fn a_comparison_may_be_whitelisted_and_may_not_be_a_default() {
+    let write = |key: &str| {
+        let annotations = [(key.to_owned(), json!([sla("Gt 900")]).to_string())].into();
+        Namespace::new("orchard".into(), Labels::new(), &annotations).validate_write(None, &Settings::default())
+    };
+    assert_eq!(write(WHITELIST), Verdict::default());
+    assert!(write(DEFAULTS).refusals[0].description().contains("operator Gt needs Kubernetes 1.35"));
 }

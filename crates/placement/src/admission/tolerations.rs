@@ -44,12 +44,12 @@ pub fn usual_tolerations() -> impl Iterator<Item = Toleration> {
     unready().into_iter().chain([memory_pressure()])
 }
 
-/// Whether one entry of `list` covers `toleration`, with a missing operator read as `Equal`.
+/// Whether one entry of `list` covers `toleration`, with a missing operator read as `Equal` and numbers compared.
 pub(crate) fn is_listed(list: &[Toleration], toleration: &Toleration) -> bool {
     if toleration.operator == TolerationOperator::Unset {
         return is_listed(list, &Toleration { operator: TolerationOperator::Equal, ..toleration.clone() });
     }
-    list.iter().any(|entry| entry.covers(toleration))
+    list.iter().any(|entry| entry.covers(toleration) || entry.covers_by_comparison(toleration))
 }
 
 /// Whether Kubernetes itself gives `pod` such a toleration, so that no list has to name it.
@@ -67,10 +67,11 @@ pub(super) fn is_implied(toleration: &Toleration, pod: &Pod, longest: i64) -> bo
             && daemon::tolerations(pod.host_network).any(|automatic| automatic.covers(toleration)))
 }
 
-/// Whether some taint could match both. An unknown operator might match any value.
+/// Whether some taint might match both. Unless one of them names a single value, their values are taken to meet.
 pub(crate) fn overlap(one: &Toleration, other: &Toleration) -> bool {
     let exact = |entry: &Toleration| matches!(entry.operator, TolerationOperator::Equal | TolerationOperator::Unset);
     (one.key == other.key || one.key.is_empty() || other.key.is_empty())
         && (one.effect == other.effect || one.effect.is_any() || other.effect.is_any())
-        && (one.value == other.value || !exact(one) || !exact(other))
+        && (!exact(one) || other.might_match_value(&one.value))
+        && (!exact(other) || one.might_match_value(&other.value))
 }

@@ -1,6 +1,6 @@
 //! PodTolerationRestriction.
 
-use berth_placement::admission::{MAX_LIST_LENGTH, TolerationConfig, usual_tolerations, validate_toleration};
+use berth_placement::admission::{MAX_LIST_LENGTH, TolerationConfig, usual_tolerations, validate_default_toleration};
 use berth_placement::{Toleration, TolerationOperator, daemon};
 
 use super::Format;
@@ -78,7 +78,8 @@ fn list<'a>(node: Node<'a>, name: &str, findings: &mut Findings) -> Vec<(Node<'a
                 format!("{name}: key has no value, so this matches every taint key"),
             );
         }
-        match validate_toleration(&toleration) {
+        // kube-apiserver 1.34 knows no `Gt` or `Lt` in either list.
+        match validate_default_toleration(&toleration) {
             Ok(()) => list.push((item, toleration)),
             Err(error) => findings.add(Impact::Fatal, item, format!("{name}: {error}")),
         }
