@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use berth_apiserver_config::{UnknownPlugin, plugin_name};
 use berth_cluster::Access;
-use berth_config::admission::{UnknownPlugin, plugin_name};
 use berth_placement::admission::is_namespace;
 use jiff::SignedDuration;
 

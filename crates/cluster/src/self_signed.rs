@@ -1,7 +1,7 @@
 //! Trusts an API server whose certificate is itself the kubeconfig's authority.
 //!
-//! That is what `openssl req -x509` makes, and kubectl accepts it. rustls alone does not, because
-//! the certificate is marked as an authority.
+//! That is what `openssl req -x509` makes, and kubectl accepts it. rustls refuses a server certificate
+//! that is marked as an authority, and kube has no option for it short of checking nothing, hence this verifier.
 
 use std::sync::Arc;
 
@@ -125,6 +125,10 @@ mod tests {
             verdict.map_or_else(|error| error.to_string(), |_| "trusted".into())
         };
         assert_eq!(verdict(&trusted, "127.0.0.1"), "trusted");
+        // If rustls ever accepts it by itself, this module can go.
+        let usual =
+            verifier.usual.verify_server_cert(&trusted, &[], &"127.0.0.1".try_into().unwrap(), &[], UnixTime::now());
+        assert!(usual.unwrap_err().to_string().contains("CaUsedAsEndEntity"));
         assert!(verdict(&trusted, "127.0.0.2").contains("not valid for name"));
         assert!(verdict(&expired, "127.0.0.1").contains("expired"));
         assert!(verdict(&stranger, "127.0.0.1").contains("CaUsedAsEndEntity"));

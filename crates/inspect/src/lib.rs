@@ -18,7 +18,7 @@ mod note;
 mod plan;
 mod read;
 
-use berth_config::printable;
+use berth_manifest::printable;
 
 pub use admission::{Addition, Item, Method, Origin};
 pub use audit::{Audit, Check, Finding, Severity, Subject, audit};
@@ -79,7 +79,7 @@ impl Inputs<'_> {
 pub enum Error {
     /// A file cannot be used.
     #[error(transparent)]
-    File(#[from] berth_config::Error),
+    File(#[from] berth_manifest::Error),
     /// A check was given nothing to check.
     #[error("{0} no object, so there is nothing to check")]
     NoObjects(&'static str),

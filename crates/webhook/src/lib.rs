@@ -69,7 +69,7 @@ pub struct Options {
 pub enum StartError {
     /// The admission configuration is unusable.
     #[error(transparent)]
-    Config(#[from] berth_config::Error),
+    Config(#[from] berth_manifest::Error),
     /// A certificate or key is unusable.
     #[error(transparent)]
     Tls(#[from] TlsError),

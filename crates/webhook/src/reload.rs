@@ -126,7 +126,7 @@ pub(crate) struct ConfigFile(pub(crate) Option<PathBuf>);
 impl Source for ConfigFile {
     const NAME: &str = "configuration";
     type Value = ClusterConfig;
-    type Error = berth_config::Error;
+    type Error = berth_manifest::Error;
 
     fn roots(&self) -> Vec<PathBuf> {
         self.0.iter().cloned().collect()
@@ -134,7 +134,7 @@ impl Source for ConfigFile {
 
     fn load(&self, files: &mut Vec<PathBuf>) -> Result<ClusterConfig, Self::Error> {
         let Some(path) = &self.0 else { return Ok(ClusterConfig::default()) };
-        let loaded = berth_config::admission::load(path);
+        let loaded = berth_apiserver_config::load(path);
         files.extend(loaded.files);
         for warning in loaded.warnings {
             tracing::warn!("{warning}");

@@ -39,7 +39,7 @@ pub struct TlsFiles {
 pub enum TlsError {
     /// The file cannot be read as text.
     #[error(transparent)]
-    Unreadable(#[from] berth_config::Error),
+    Unreadable(#[from] berth_manifest::Error),
     /// The file, and what is wrong with its contents.
     #[error("{}: {}", .0.display(), .1)]
     Unusable(PathBuf, String),
@@ -106,7 +106,7 @@ pub(crate) fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, 
 
 /// The one or more objects of a kind in `file`.
 fn read_pem<T: PemObject>(file: &Path, kind: &str) -> Result<Vec<T>, TlsError> {
-    let text = berth_config::input::read_text(file)?;
+    let text = berth_manifest::read_text(file)?;
     match T::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, pem::Error>>() {
         Ok(found) if found.is_empty() => Err(TlsError::new(file, format!("it holds no {kind} in PEM format"))),
         Ok(found) => Ok(found),

@@ -81,7 +81,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<Outcome> {
         .chain(flags.webhook_user.iter().flat_map(|user| prober_policy(user)))
         .collect(),
     };
-    let documents = objects.iter().map(berth_config::yaml::to_string).collect::<Result<Vec<_>, _>>()?;
+    let documents = objects.iter().map(berth_manifest::yaml::to_string).collect::<Result<Vec<_>, _>>()?;
     std::io::stdout().write_all(documents.join("---\n").as_bytes())?;
     Ok(Outcome::Fine)
 }

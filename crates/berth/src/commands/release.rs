@@ -5,8 +5,8 @@ use std::io::{Write, stderr, stdout};
 
 use anyhow::Context;
 use berth_cluster::{Client, Meta, Object, RateLimit, Request, Resource};
-use berth_config::printable;
 use berth_controller::{Released, Releaser};
+use berth_manifest::printable;
 use berth_placement::companion::{ENABLED, NAMESPACE_LABEL};
 
 use crate::{Outcome, flags};

@@ -28,7 +28,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Outcome> {
     let text = match args.output {
         None => format!("berth {VERSION} (commit {COMMIT})\n"),
         Some(Format::Json) => format!("{object:#}\n"),
-        Some(Format::Yaml) => berth_config::yaml::to_string(&object)?,
+        Some(Format::Yaml) => berth_manifest::yaml::to_string(&object)?,
     };
     std::io::stdout().write_all(text.as_bytes())?;
     Ok(Outcome::Fine)

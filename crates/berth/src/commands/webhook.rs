@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use berth_apiserver_config::Plugin;
 use berth_cluster::monitor::Readiness;
 use berth_cluster::{rights, shutdown};
-use berth_config::admission::Plugin;
 use berth_placement::admission::{KeyFamily, Settings};
 use berth_placement::policy::Mode;
 use berth_webhook::{Options, Tls, Webhook, companion};

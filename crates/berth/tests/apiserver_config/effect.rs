@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_config::admission::{Plugin, load};
+use berth_apiserver_config::{Plugin, load};
 use berth_testbed::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;

@@ -67,7 +67,7 @@ fn meant_by(key: &str) -> Option<&'static str> {
     if !is_near || known().any(|known| known == key) {
         return None;
     }
-    known().find(|known| berth_config::closest(name, known.rsplit('/').next()).is_some())
+    known().find(|known| berth_manifest::closest(name, known.rsplit('/').next()).is_some())
 }
 
 /// What the rules make of a pod that asks for nothing.

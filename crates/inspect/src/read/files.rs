@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use berth_config::Error;
-use berth_config::input::{self, Source, Subfolders};
+use berth_manifest::{Error, Source, Subfolders};
 
 use super::inventory::Setting;
 use super::objects::Object;
@@ -18,7 +17,7 @@ impl Files {
     /// Reads files, folders and `-`.
     pub fn read(arguments: &[PathBuf], subfolders: Subfolders) -> Result<Self, Error> {
         let read = |path: PathBuf| Source::read(&path).map(|source| (path, source));
-        input::files(arguments, subfolders)?.into_iter().map(read).collect::<Result<_, _>>().map(Self)
+        berth_manifest::files(arguments, subfolders)?.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 
     /// Refuses the empty input that a failed `helm template` or `kubectl get` leaves, which would pass any check.
@@ -32,7 +31,7 @@ impl Files {
         }
     }
 
-    fn objects(&self) -> impl Iterator<Item = Result<input::Object<'_>, Error>> {
+    fn objects(&self) -> impl Iterator<Item = Result<berth_manifest::Object<'_>, Error>> {
         self.0.iter().flat_map(|(_, source)| source.objects())
     }
 
@@ -73,7 +72,7 @@ impl Files {
 }
 
 /// A slip in a kind that matters must not pass for an unknown kind, or a check would pass without it.
-fn check_kind(object: &input::Object) -> Result<(), Error> {
+fn check_kind(object: &berth_manifest::Object) -> Result<(), Error> {
     let (group, name) = (object.group(), &*object.kind);
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Err(object.error_at(&["kind"], format!("kind: {name:?} is not the name of a kind")));
@@ -82,9 +81,9 @@ fn check_kind(object: &input::Object) -> Result<(), Error> {
     let is_ours = !group.contains('.') || group == "berth.dev" || group.ends_with(".berth.dev");
     let workloads = Kind::ALL.map(|kind| (kind.name(), kind.resource()));
     let mut known = Setting::ALL.map(|(_, kind, resource)| (kind, resource)).into_iter().chain(workloads);
-    match known
-        .find(|(kind, resource)| (is_ours || resource.group == group) && berth_config::closest(name, [*kind]).is_some())
-    {
+    match known.find(|(kind, resource)| {
+        (is_ours || resource.group == group) && berth_manifest::closest(name, [*kind]).is_some()
+    }) {
         Some((kind, resource)) if (resource.group, kind) != (group, name) => {
             let version = format!("{}/{}", resource.group, resource.version);
             let (found, meant) = (&object.api_version, version.trim_start_matches('/'));

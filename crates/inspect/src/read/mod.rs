@@ -27,8 +27,8 @@ trait Json {
     fn invalid(&self, path: &[&str], message: String) -> Self::Error;
 }
 
-impl Json for berth_config::input::Object<'_> {
-    type Error = berth_config::Error;
+impl Json for berth_manifest::Object<'_> {
+    type Error = berth_manifest::Error;
 
     fn decode<T: DeserializeOwned>(&self) -> Result<T, Self::Error> {
         Self::decode(self)

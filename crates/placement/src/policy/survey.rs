@@ -5,6 +5,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
+
 use super::{Conflict, ConflictReason, Policy, PolicyStatus};
 use crate::Node;
 use crate::admission::{Few, usual_tolerations};
@@ -39,16 +41,16 @@ pub fn survey<'a>(
 struct Survey<'a> {
     statuses: BTreeMap<&'a str, PolicyStatus>,
     /// For each policy that matches some nodes but not all, one bit per node.
-    node_sets: BTreeMap<&'a str, Vec<u64>>,
+    node_sets: BTreeMap<&'a str, FixedBitSet>,
 }
 
 impl<'a> Survey<'a> {
     fn add_policy(&mut self, policy: &'a Policy, nodes: &[&Node]) {
         let mut status = PolicyStatus::default();
-        let mut set = vec![0_u64; nodes.len().div_ceil(64)];
+        let mut set = FixedBitSet::with_capacity(nodes.len());
         for (index, node) in nodes.iter().enumerate() {
             if policy.requirements().iter().all(|requirement| requirement.matches(&node.labels)) {
-                set[index / 64] |= 1 << (index % 64);
+                set.insert(index);
                 count(&mut status.matched_nodes, &mut status.nodes, &node.name);
             }
         }
@@ -98,8 +100,7 @@ impl<'a> Survey<'a> {
         let limiting =
             group.iter().filter_map(|policy| Some((&policy.name, self.node_sets.get(policy.name.as_str())?)));
         let (names, sets): (Vec<_>, Vec<_>) = limiting.unzip();
-        let Some(first) = sets.first() else { return };
-        if (0..first.len()).all(|word| sets.iter().fold(u64::MAX, |common, set| common & set[word]) == 0) {
+        if sets.into_iter().cloned().reduce(|common, set| &common & &set).is_some_and(|common| common.is_clear()) {
             let message = format!("in namespace {namespace}, no node matches all of {}", Few(&names));
             self.report(ConflictReason::NoCommonNode, &names, message);
         }

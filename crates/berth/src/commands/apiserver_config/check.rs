@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
-use berth_config::admission::{Finding, Mount, Severity, Switches, check};
-use berth_config::{printable, yaml};
+use berth_apiserver_config::{Finding, Mount, Severity, Switches, check};
 use berth_inspect::{API_VERSION, count};
+use berth_manifest::{printable, yaml};
 use serde::Serialize;
 
 use super::PluginFlags;

@@ -3,7 +3,7 @@
 mod check;
 mod render;
 
-use berth_config::admission::Switches;
+use berth_apiserver_config::Switches;
 
 use crate::Outcome;
 

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{self, PathBuf};
 
-use berth_config::admission::render::{Folders, Layout, Request, TOP_FILE, render, write_folder};
+use berth_apiserver_config::render::{Folders, Layout, Request, TOP_FILE, render, write_folder};
 
 use super::PluginFlags;
 use crate::Outcome;

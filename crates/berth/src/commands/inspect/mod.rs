@@ -9,9 +9,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use berth_config::admission::load;
-use berth_config::input::Subfolders;
+use berth_apiserver_config::load;
 use berth_inspect::{Assumptions, Files, Inputs, Namespaces, Reader};
+use berth_manifest::Subfolders;
 use berth_placement::admission::ClusterConfig;
 
 use self::terminal::{Format, Progress};

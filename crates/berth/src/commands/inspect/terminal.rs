@@ -6,8 +6,8 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use berth_config::{printable, yaml};
 use berth_inspect::Note;
+use berth_manifest::{printable, yaml};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
 use tabwriter::TabWriter;

@@ -1,0 +1,167 @@
+//! The top file: which entry counts for a plugin, and where its settings are.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use berth_manifest::{Error, Location, Node, closest, is_stdin};
+
+use crate::file::{File, Parsed};
+use crate::finding::{Findings, Impact};
+use crate::mounts::View;
+use crate::schema::{Decoder, IMAGE_POLICY_KEY, Kind, NODE_SELECTOR_KEY, Type, has_kind, items, place, text};
+use crate::{Plugin, Reading, Switches, plugin_name, reference};
+
+pub(crate) const KIND: Kind = Kind { api_version: "apiserver.config.k8s.io/v1", kind: "AdmissionConfiguration" };
+const KINDS: [Kind; 2] = [KIND, Kind { api_version: "apiserver.k8s.io/v1alpha1", ..KIND }];
+const ENTRY: Type = Type::Record(&[("name", Type::Text), ("path", Type::Text), ("configuration", Type::Any)]);
+const FIELDS: Type = Type::Record(&[("apiVersion", Type::Text), ("kind", Type::Text), ("plugins", Type::List(&ENTRY))]);
+
+/// The plugins whose own file can stand in for the top file, and the keys that show it.
+const BARE: [(Plugin, &str); 2] =
+    [(Plugin::ImagePolicyWebhook, IMAGE_POLICY_KEY), (Plugin::PodNodeSelector, NODE_SELECTOR_KEY)];
+
+/// Whose entries are read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Scope<'a> {
+    /// Those of the two placement plugins.
+    Placement,
+    /// Those that a server with these flags reads.
+    Server(&'a Switches),
+}
+
+/// Fails only if the top file cannot be opened. Everything else is a finding.
+pub(crate) fn read(view: &View<'_>, scope: Scope<'_>, reading: &mut Reading) -> Result<(), Error> {
+    let file = File::open(view.top)?;
+    if !view.sees_top() && !is_stdin(view.top) {
+        reading.findings.add_at(Impact::Fatal, file.location(), "no mount holds this file");
+    }
+    match file.parse(&mut reading.findings) {
+        Ok(parsed) => Pass { view, scope, reading, configured: BTreeSet::new() }.top(&parsed, file.location()),
+        Err(error) => reading.findings.add_error(Impact::Fatal, error),
+    }
+    Ok(())
+}
+
+struct Pass<'a> {
+    view: &'a View<'a>,
+    scope: Scope<'a>,
+    reading: &'a mut Reading,
+    /// The plugins that were given settings, good or bad.
+    configured: BTreeSet<Plugin>,
+}
+
+impl Pass<'_> {
+    fn findings(&mut self) -> &mut Findings {
+        &mut self.reading.findings
+    }
+
+    fn top(mut self, parsed: &Parsed<'_>, file: Location) {
+        let Some(top) = parsed.document() else {
+            return self.findings().add_at(Impact::Fatal, file, "the file holds no settings");
+        };
+        if !KINDS.iter().any(|kind| kind.is(top)) && BARE.iter().any(|(_, key)| top.member(key).is_some()) {
+            self.bare(parsed, top);
+        } else if has_kind(top, &KINDS, self.findings()) {
+            parsed.note_form(Decoder::Strict, self.findings());
+            self.entries(top);
+        } else {
+            return;
+        }
+        let Scope::Server(switches) = self.scope else { return };
+        for plugin in Plugin::ALL.into_iter().filter(|plugin| plugin.needs_settings()) {
+            if switches.names(plugin.name()) && !self.configured.contains(&plugin) {
+                let message = format!("{plugin} is enabled and cannot start without settings, but has none");
+                self.findings().add(Impact::Fatal, place(top, "plugins"), message);
+            }
+        }
+    }
+
+    /// The server tries the file as an envelope first, and then hands it to each unversioned plugin.
+    fn bare(&mut self, parsed: &Parsed<'_>, top: Node<'_>) {
+        parsed.note_form(Decoder::Lenient, self.findings());
+        for (plugin, key) in BARE {
+            if let Some((_, section)) = top.members().find(|(written, _)| closest(written, [key]).is_some())
+                && self.is_read(plugin.name(), section)
+            {
+                self.configured.insert(plugin);
+                plugin.read_document(parsed, top, self.reading);
+            }
+        }
+    }
+
+    fn entries(&mut self, top: Node<'_>) {
+        Decoder::Strict.conform("the file", top, FIELDS, self.findings());
+        let mut seen = BTreeSet::new();
+        for entry in items(top, "plugins") {
+            let (written, at) = (text(entry, "name"), place(entry, "name"));
+            match plugin_name(&written) {
+                Err(_) if written.is_empty() => {
+                    self.findings().add(Impact::Broken, at, "kube-apiserver silently ignores an entry without a name");
+                }
+                Err(unknown) => {
+                    let ours = unknown.suggestion.and_then(Plugin::named).is_some_and(Plugin::is_about_placement);
+                    let impact = if ours { Impact::Broken } else { Impact::InTree };
+                    self.findings().add(impact, at, format!("kube-apiserver silently ignores this entry: {unknown}"));
+                }
+                Ok(name) if !self.is_read(name, at) => {}
+                Ok(name) if seen.insert(name) => self.entry(name, entry),
+                Ok(name) => {
+                    let message = format!("this entry is silently ignored: only the first for {name} counts");
+                    self.findings().add(Impact::Misleading, at, message);
+                }
+            }
+        }
+    }
+
+    fn is_read(&mut self, name: &str, at: Node<'_>) -> bool {
+        match self.scope {
+            Scope::Placement => Plugin::named(name).is_some_and(Plugin::is_about_placement),
+            Scope::Server(switches) if switches.may_run(name) => true,
+            Scope::Server(_) => {
+                let message = format!("{name} is not enabled, so these settings have no effect and were not checked");
+                self.findings().add(Impact::InTree, at, message);
+                false
+            }
+        }
+    }
+
+    fn entry(&mut self, name: &str, entry: Node<'_>) {
+        let (path, inline) = (text(entry, "path"), Decoder::Strict.field(entry, "configuration"));
+        let Some(plugin) = Plugin::named(name) else {
+            self.findings().add(Impact::InTree, entry, format!("{name} takes no configuration"));
+            // The server opens the file all the same.
+            if inline.is_none() && !path.is_empty() {
+                self.open(&path, entry);
+            }
+            return;
+        };
+        match (inline, path.is_empty()) {
+            (None, true) => {
+                let assumed_enabled = matches!(self.scope, Scope::Server(Switches { enable: None, .. }));
+                let impact =
+                    if assumed_enabled && plugin.needs_settings() { Impact::Fatal } else { Impact::Misleading };
+                let message = format!("the entry for {plugin} has neither path nor configuration");
+                return self.findings().add(impact, entry, message);
+            }
+            (None, false) => {
+                if let Some(file) = self.open(&path, entry) {
+                    plugin.read_file(&file, self.reading);
+                }
+            }
+            (Some(inline), no_path) => {
+                if !no_path {
+                    let message = "path is silently ignored, because the entry also has a configuration";
+                    self.findings().add(Impact::Misleading, place(entry, "path"), message);
+                }
+                plugin.read(inline, self.reading);
+            }
+        }
+        self.configured.insert(plugin);
+    }
+
+    fn open(&mut self, written: &str, entry: Node<'_>) -> Option<File> {
+        let written = Path::new(written);
+        self.reading.files.extend(self.view.find(written));
+        reference::open(self.view, written, &place(entry, "path").location(), &mut self.reading.findings)
+    }
+}

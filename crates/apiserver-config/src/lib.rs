@@ -1,0 +1,85 @@
+//! The API server's admission configuration: read, checked and rendered.
+//!
+//! One pass reads a file and those that it names, and notes every [`Finding`] on the way. [`load`]
+//! and [`check`] are two views of that pass, and [`render`] puts its own output through it. What a
+//! finding does to kube-apiserver and what it does to Berth are separate questions: the server
+//! starts with a node selector file that it cannot parse and enforces nothing, where [`load`] refuses.
+//!
+//! What is said of kube-apiserver is true of 1.34, and tested against it.
+
+mod envelope;
+mod file;
+mod finding;
+mod mounts;
+mod plugin;
+mod plugins;
+mod reference;
+pub mod render;
+mod schema;
+
+use std::path::{Path, PathBuf};
+
+use berth_manifest::Error;
+use berth_placement::admission::ClusterConfig;
+
+pub use finding::{Finding, Severity};
+pub use mounts::Mount;
+pub use plugin::{Overlap, Plugin, Switches, UnknownPlugin, plugin_name};
+
+use self::envelope::Scope;
+use self::finding::{Findings, Impact};
+use self::mounts::View;
+use self::reference::Reference;
+
+/// The outcome of [`load`].
+#[derive(Debug)]
+pub struct Loaded {
+    /// The placement settings, or the first fault that leaves them in doubt.
+    pub config: Result<ClusterConfig, Error>,
+    /// Every file that was read or tried, even after a fault. Only a change to one can change the outcome.
+    pub files: Vec<PathBuf>,
+    /// What is usable but probably not meant.
+    pub warnings: Vec<Finding>,
+}
+
+/// What one pass has gathered.
+#[derive(Debug, Default)]
+struct Reading {
+    config: ClusterConfig,
+    files: Vec<PathBuf>,
+    references: Vec<Reference>,
+    findings: Findings,
+}
+
+/// Reads the settings of PodNodeSelector and PodTolerationRestriction, passing over other plugins.
+pub fn load(path: &Path) -> Loaded {
+    let mut reading = Reading { files: vec![path.to_owned()], ..Reading::default() };
+    let read = envelope::read(&View::new(path, &[]), Scope::Placement, &mut reading);
+    let (mut config, mut warnings) = (read.map(|()| reading.config), Vec::new());
+    for (impact, finding) in reading.findings.into_list() {
+        if impact.stops_berth() && config.is_ok() {
+            config = Err(finding.into());
+        } else if impact == Impact::Misleading {
+            warnings.push(finding);
+        }
+    }
+    Loaded { config, files: reading.files, warnings }
+}
+
+/// Says what kube-apiserver would make of the file, by file and line. It starts unless a finding is an error.
+///
+/// With `mounts`, the server is in a container and sees only those. The error is for a file that cannot be opened.
+pub fn check(path: &Path, switches: &Switches, mounts: &[Mount]) -> Result<Vec<Finding>, Error> {
+    let (view, mut reading) = (View::new(path, mounts), Reading::default());
+    envelope::read(&view, Scope::Server(switches), &mut reading)?;
+    for reference in &reading.references {
+        reference.follow(&view, &mut reading.findings);
+    }
+    let mut findings: Vec<_> = reading.findings.into_list().into_iter().map(|(_, finding)| finding).collect();
+    findings.sort_by(|a, b| (&a.location, &a.message).cmp(&(&b.location, &b.message)));
+    findings.dedup();
+    Ok(findings)
+}
+
+#[cfg(test)]
+mod tests;
