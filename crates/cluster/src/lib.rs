@@ -20,12 +20,13 @@ mod self_signed;
 pub mod shutdown;
 mod watch;
 
+pub use berth_placement::Owner;
 pub use client::Client;
 pub use connect::{Access, ConnectError};
 pub use error::{ApiError, Status};
 pub use limit::RateLimit;
 pub use list::{Page, Pager, Query};
-pub use object::{Meta, Object, Owner, Version, Versioned};
+pub use object::{Meta, Object, Version, Versioned};
 pub use request::{Patch, Request};
 pub use resource::Resource;
 pub use watch::{Event, watch};

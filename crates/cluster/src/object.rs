@@ -3,7 +3,7 @@
 use std::fmt;
 
 use berth_placement::decode::{nullable, with_str};
-use berth_placement::{Labels, Node, NodeSpec};
+use berth_placement::{Labels, Node, NodeSpec, Owner};
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -61,35 +61,7 @@ pub struct Meta {
 impl Meta {
     /// The owner that controls this object.
     pub fn controller(&self) -> Option<&Owner> {
-        self.owner_references.iter().find(|owner| owner.controller)
-    }
-}
-
-/// An owner reference.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase", default)]
-#[expect(missing_docs, reason = "the fields are Kubernetes' own")]
-pub struct Owner {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-    #[serde(deserialize_with = "nullable")]
-    pub controller: bool,
-    #[serde(deserialize_with = "nullable")]
-    pub block_owner_deletion: bool,
-}
-
-impl Owner {
-    /// The reference by which a DaemonSet controls its pods and revisions.
-    pub fn daemon_set(name: &str, uid: &str) -> Self {
-        let (api_version, kind) = ("apps/v1".to_owned(), "DaemonSet".to_owned());
-        Self { api_version, kind, name: name.into(), uid: uid.into(), controller: true, block_owner_deletion: true }
-    }
-
-    /// Whether the owner is a native DaemonSet, and not another group's kind of that name.
-    pub fn is_daemon_set(&self) -> bool {
-        self.kind == "DaemonSet" && matches!(self.api_version.split_once('/'), Some(("apps" | "extensions", _)))
+        Owner::controller_among(&self.owner_references)
     }
 }
 

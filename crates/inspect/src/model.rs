@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use berth_cluster::Resource;
 use berth_placement::admission::{
-    Added, ClusterConfig, MAX_LIST_LENGTH, Namespace, Pod, Problem, Rules, SELECTOR_ANNOTATION, Settings, Source,
-    Verdict, validate_toleration,
+    Added, ClusterConfig, MAX_LIST_LENGTH, NamedNode, Namespace, Pod, Problem, Reason, Rules, SELECTOR_ANNOTATION,
+    Settings, Source, Verdict, validate_toleration,
 };
 use berth_placement::builtin::{self, Needs};
 use berth_placement::policy::Policy;
@@ -115,10 +115,7 @@ impl<'a> Model<'a> {
 
     pub(crate) fn admit(&self, workload: &Workload) -> Admission {
         let scope = self.scope(&workload.meta.namespace);
-        let mut admission = self.admit_pod(&scope, workload.pod.clone(), &workload.needs);
-        if admission.refusals.is_empty() && !workload.meta.is_mirror() {
-            self.check_named_node(&scope, workload, &mut admission);
-        }
+        let mut admission = self.run_plugins(&scope, workload.pod.clone(), &workload.needs, Some(workload));
         if scope.is_assumed() {
             let message = format!("Namespace {} was not read, so it is taken to have no rules", scope.namespace.name);
             admission.doubts.push(Note::new(Code::NamespaceUnknown, message).fix("add it with -f, or use --live"));
@@ -131,18 +128,25 @@ impl<'a> Model<'a> {
     }
 
     /// The chain of plugins alone, without a look at any node.
-    pub(crate) fn admit_pod(&self, scope: &Scope, mut pod: Pod, needs: &Needs) -> Admission {
+    pub(crate) fn admit_pod(&self, scope: &Scope, pod: Pod, needs: &Needs) -> Admission {
+        self.run_plugins(scope, pod, needs, None)
+    }
+
+    /// With the `workload` that `pod` belongs to, the node that it names is checked too.
+    fn run_plugins(&self, scope: &Scope, mut pod: Pod, needs: &Needs, workload: Option<&Workload>) -> Admission {
         let mut run = Run { refusals: invalid_tolerations(&pod).collect(), ..Run::default() };
         self.run_builtins(&mut pod, needs, &mut run);
         if run.refusals.is_empty() {
-            let Verdict { additions, refusals, warnings } = scope.rules().mutate(&mut pod);
+            let name = pod.placement.node_name.as_deref().filter(|_| workload.is_some_and(|own| !own.meta.is_mirror()));
+            let node = name.map_or(NamedNode::Unchecked, |name| self.nodes.get(name).into());
+            let Verdict { additions, refusals, warnings } = scope.rules().admit(&mut pod, node);
             for addition in additions {
                 run.add(&Origin::Rule(addition.source), [addition.added]);
             }
-            // Only this step has the warnings of policies in Warn mode about tolerations.
-            let verdict = scope.rules().validate(&pod);
-            run.refusals.extend(refusals.into_iter().map(Note::from));
-            for warning in warnings.into_iter().chain(verdict.warnings).map(Note::from) {
+            for reason in refusals {
+                self.add_refusal(reason, workload, &mut run);
+            }
+            for warning in warnings.into_iter().map(Note::from) {
                 if !run.warnings.contains(&warning) {
                     run.warnings.push(warning);
                 }
@@ -192,20 +196,15 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn check_named_node(&self, scope: &Scope, workload: &Workload, admission: &mut Admission) {
-        let Some(name) = admission.placement.node_name.as_deref() else { return };
-        let verdict = scope.rules().validate_node(name, self.nodes.get(name), &admission.placement.tolerations);
-        admission.warnings.extend(verdict.warnings.into_iter().map(Note::from));
-        for reason in verdict.refusals {
-            match reason.problem {
-                Problem::NodeUnknown(_) if !self.inventory.has_all(Resource::NODES) => {
-                    let message = format!("node {name} was not read, so {} cannot be checked", reason.source);
-                    admission.doubts.push(Note::new(Code::Rule(reason.code()), message).fix("add it with -f"));
-                }
-                // The taint may well be younger than the pod.
-                Problem::NodeTainted { .. } if workload.is_stored_pod() => {}
-                _ => admission.refusals.push(reason.into()),
+    fn add_refusal(&self, reason: Reason, workload: Option<&Workload>, run: &mut Run) {
+        match &reason.problem {
+            Problem::NodeUnknown(name) if !self.inventory.has_all(Resource::NODES) => {
+                let message = format!("node {name} was not read, so {} cannot be checked", reason.source);
+                run.doubts.push(Note::new(Code::Rule(reason.code()), message).fix("add it with -f"));
             }
+            // The node may have been tainted after the pod was admitted.
+            Problem::NodeTainted { .. } if workload.is_some_and(Workload::is_stored_pod) => {}
+            _ => run.refusals.push(reason.into()),
         }
     }
 

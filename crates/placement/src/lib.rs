@@ -18,6 +18,7 @@ pub mod decode;
 mod eligibility;
 mod labels;
 mod node;
+mod owner;
 pub mod policy;
 #[cfg(test)]
 mod properties;
@@ -28,4 +29,5 @@ pub use affinity::{NodeAffinity, Term};
 pub use eligibility::{Exclusion, Fit, Placement};
 pub use labels::{LabelSelector, Labels, Operator, Requirement, format_labels};
 pub use node::{Effect, HOSTNAME_LABEL, Node, NodeSpec, Taint};
+pub use owner::Owner;
 pub use toleration::{Toleration, TolerationOperator};

@@ -47,7 +47,7 @@ impl<'a> DaemonSets<'a> {
     }
 
     pub(super) fn count(&mut self, pod: ExistingPod) {
-        let Some(owner) = pod.meta.controller().filter(|owner| owner.is_daemon_set()) else { return };
+        let Some(owner) = pod.meta.daemon_set() else { return };
         let Some(tally) = self.tallies.get_mut(&(pod.meta.namespace.clone(), owner.name.clone())) else { return };
         let Some(node) = pod.node().and_then(|name| self.model.nodes.get(name)) else { return };
         // A pod on its way out counts: a rollout is no fault.

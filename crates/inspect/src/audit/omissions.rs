@@ -42,7 +42,7 @@ impl<'a> Omissions<'a> {
         if !pod.is_live() {
             return;
         }
-        let owner = pod.meta.controller().filter(|owner| owner.is_daemon_set());
+        let owner = pod.meta.daemon_set();
         let owner = owner.filter(|owner| !self.present.contains(&(namespace.as_str(), owner.name.as_str())));
         self.daemon_sets.extend(owner.map(|owner| format!("{namespace}/{}", owner.name)));
         self.nodes.extend(pod.node().filter(|name| self.model.nodes.get(name).is_none()).map(str::to_owned));

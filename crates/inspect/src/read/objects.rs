@@ -3,10 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_cluster::Owner;
 use berth_placement::builtin::Scheduling;
 use berth_placement::decode::nullable;
-use berth_placement::{Effect, LabelSelector, Labels, Node, Taint};
+use berth_placement::{Effect, LabelSelector, Labels, Node, Owner, Taint};
 use serde::{Deserialize, Deserializer};
 
 use crate::Kind;
@@ -32,12 +31,19 @@ pub(crate) struct Meta {
 
 impl Meta {
     pub(crate) fn controller(&self) -> Option<&Owner> {
-        self.owner_references.iter().find(|owner| owner.controller)
+        Owner::controller_among(&self.owner_references)
+    }
+
+    pub(crate) fn daemon_set(&self) -> Option<&Owner> {
+        Owner::daemon_set_among(&self.owner_references)
     }
 
     /// The kind of the controlling owner, if that is a workload too.
     pub(crate) fn controller_kind(&self) -> Option<Kind> {
         let owner = self.controller()?;
+        if owner.is_daemon_set() {
+            return Some(Kind::DaemonSet);
+        }
         Kind::of(owner.api_version.rsplit_once('/').map_or("", |(group, _)| group), &owner.kind)
     }
 

@@ -6,7 +6,6 @@ use berth_placement::decode::nullable;
 use serde::Deserialize;
 
 use super::objects::Meta;
-use crate::Kind;
 
 /// It decodes from a whole Pod, in one pass.
 #[derive(Debug, Deserialize)]
@@ -42,7 +41,7 @@ struct Condition {
 impl From<PodObject> for ExistingPod {
     fn from(PodObject { metadata, mut spec, status }: PodObject) -> Self {
         spec.set_qos_class(status.qos_class.as_deref().unwrap_or_default());
-        spec.from_daemon_set_controller = metadata.controller_kind() == Some(Kind::DaemonSet);
+        spec.from_daemon_set_controller = metadata.daemon_set().is_some();
         Self { meta: metadata, pod: spec, status }
     }
 }

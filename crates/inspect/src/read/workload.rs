@@ -68,7 +68,7 @@ impl Workload {
             default_namespace.clone_into(&mut meta.namespace);
         }
         let mut pod = template::<WithSpec<Pod>, _>(kind, json)?.spec;
-        pod.from_daemon_set_controller = kind == Kind::DaemonSet || meta.controller_kind() == Some(Kind::DaemonSet);
+        pod.from_daemon_set_controller = kind == Kind::DaemonSet || meta.daemon_set().is_some();
         if kind == Kind::DaemonSet {
             let daemon = DaemonSpec::new(&template::<WithSpec<Value>, _>(kind, json)?.spec);
             let daemon = daemon.map_err(|error| json.invalid(&["spec", "template", "spec"], error.to_string()))?;

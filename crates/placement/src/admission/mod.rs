@@ -6,7 +6,7 @@
 //!
 //! | Request | Steps |
 //! | --- | --- |
-//! | A new pod | [`Rules::mutate`], [`Rules::validate`], and [`Rules::validate_node`] if it names a node |
+//! | A new pod | [`Rules::admit`], which is [`Rules::mutate`] and then [`Rules::validate_create`] |
 //! | A pod update | [`Rules::validate_update`] |
 //! | A binding | [`Rules::validate_node`] |
 //! | A namespace write | [`Namespace::validate_write`] |
@@ -16,6 +16,7 @@
 
 mod annotation;
 mod config;
+mod create;
 mod limits;
 mod namespace;
 mod node;
@@ -31,6 +32,7 @@ mod verdict;
 
 pub use annotation::{AnnotationError, AnnotationKey, SELECTOR_ANNOTATION, Subject, parse_tolerations};
 pub use config::{ClusterConfig, SelectorConfig, TolerationConfig};
+pub use create::NamedNode;
 pub use limits::MAX_LIST_LENGTH;
 pub use namespace::Namespace;
 pub use patch::PatchOperation;

@@ -2,7 +2,7 @@
 
 use berth_cluster::{Object, Request, Resource};
 use berth_placement::Placement;
-use berth_placement::admission::Pod;
+use berth_placement::admission::{NamedNode, Pod, Verdict};
 use berth_placement::policy::Mode;
 
 use super::Admitter;
@@ -28,18 +28,16 @@ impl Admitter {
         let rules = snapshot.rules();
         let is_mirror = object.is_mirror_from(&review.user_info);
         let mut pod = self.pod(&review.user_info, object);
-        let mut verdict = if self.options.enforcement == Mode::Warn {
-            // No patch was sent, so judge the pod that enforcing would have made.
-            Some(rules.mutate(&mut pod)).filter(|mutation| !mutation.is_admitted())
-        } else {
-            None
-        }
-        .unwrap_or_else(|| rules.validate(&pod));
-
-        let Placement { node_name, tolerations, .. } = &pod.placement;
-        if let Some(name) = node_name.as_ref().filter(|_| !is_mirror && rules.restricts_nodes()) {
-            verdict.extend(rules.validate_node(name, self.cache.node(name).await?.as_deref(), tolerations));
-        }
+        let lookup = match &pod.placement.node_name {
+            Some(name) if !is_mirror && rules.restricts_nodes() => Some(self.cache.node(name).await?),
+            _ => None,
+        };
+        let node = lookup.as_ref().map_or(NamedNode::Unchecked, |node| node.as_deref().into());
+        let verdict = match self.options.enforcement {
+            Mode::Enforce => rules.validate_create(&pod, node),
+            // The mutating hook sent no patch, only warnings of what it would add, so the pod has yet to be mutated.
+            Mode::Warn => Verdict { additions: Vec::new(), ..rules.admit(&mut pod, node) },
+        };
         Ok(verdict.into())
     }
 

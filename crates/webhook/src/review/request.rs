@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use berth_placement::Owner;
 use berth_placement::admission::Pod;
 use berth_placement::decode::nullable;
 use serde::Deserialize;
@@ -175,11 +176,6 @@ struct PodAnnotations {
     mirror: Option<IgnoredAny>,
 }
 
-#[derive(Debug, Deserialize)]
-struct Owner {
-    kind: Option<String>,
-}
-
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct PodStatus {
@@ -195,7 +191,7 @@ impl PodObject {
     }
 
     pub(crate) fn has_daemon_set_owner(&self) -> bool {
-        self.metadata.owner_references.iter().flatten().any(|owner| owner.kind.as_deref() == Some("DaemonSet"))
+        self.metadata.owner_references.as_deref().and_then(Owner::daemon_set_among).is_some()
     }
 
     /// Whether it stands for a static pod that `user`, a kubelet, already runs.
