@@ -1,4 +1,4 @@
-//! Any body decodes or is an error, and the pods in one that decodes can be judged.
+//! Any body decodes or is an error, and the pods in one that decodes can be admitted or refused.
 
 #![no_main]
 
@@ -15,7 +15,7 @@ use berth_placement::policy::Policy;
 use request::{Binding, PodObject, Review};
 use serde_json::{from_value, json};
 
-static WORLD: LazyLock<(Settings, ClusterConfig, Namespace, [Arc<Policy>; 1])> = LazyLock::new(|| {
+static FIXTURE: LazyLock<(Settings, ClusterConfig, Namespace, [Arc<Policy>; 1])> = LazyLock::new(|| {
     let annotations = json!({
         "scheduler.alpha.kubernetes.io/node-selector": "pool=red",
         "scheduler.alpha.kubernetes.io/defaultTolerations": r#"[{"key":"a","operator":"Exists"}]"#,
@@ -30,7 +30,7 @@ static WORLD: LazyLock<(Settings, ClusterConfig, Namespace, [Arc<Policy>; 1])> =
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     _ = Review::<Binding>::decode(body);
     let Ok(Review { object: Some(object), old_object, .. }) = Review::<PodObject>::decode(body) else { return };
-    let (settings, config, namespace, policies) = &*WORLD;
+    let (settings, config, namespace, policies) = &*FIXTURE;
     let rules = Rules { settings, config, namespace, policies };
 
     let original = object.into_pod();

@@ -45,7 +45,7 @@ spec:
                 - Warn
                 type: string
               namespaceSelector:
-                description: Further namespaces that the policy applies to, by label. The empty selector matches all of them. A label edit that takes a namespace out of the policy needs the right to update the policy.
+                description: Further namespaces that the policy applies to, by label. The empty selector matches all of them. A label edit that takes a namespace out of the policy needs the RBAC permission to update the policy.
                 properties:
                   matchExpressions:
                     description: Requirements that must all hold.

@@ -65,7 +65,7 @@ impl Parsed<'_> {
     }
 
     /// Notes what `decoder` makes of the file's form, as opposed to its fields.
-    pub(crate) fn note_form(&self, decoder: Decoder, findings: &mut Findings) {
+    pub(crate) fn check_encoding_and_documents(&self, decoder: Decoder, findings: &mut Findings) {
         if let Some(second) = self.source.documents().nth(1) {
             if decoder.is_versioned() && self.source.was_json() {
                 findings.add(Impact::Fatal, second, "the file must hold one JSON object, and this is a second");
@@ -73,17 +73,17 @@ impl Parsed<'_> {
                 findings.add(Impact::Broken, second, ONLY_THE_FIRST);
             }
         }
-        for (repeat, location) in self.source.repeats() {
-            let (impact, fate) = decoder.repetition();
-            if !repeat.merged {
-                findings.add_at(impact, location, format!("{} {fate}", repeat.key));
+        for (duplicate, location) in self.source.duplicate_keys() {
+            let (impact, consequence) = decoder.duplicate_key();
+            if !duplicate.merged {
+                findings.add_at(impact, location, format!("{} {consequence}", duplicate.key));
             } else if decoder == Decoder::Strict {
-                let message = format!("{} is also merged in by `<<`, which counts as setting it twice", repeat.key);
+                let message = format!("{} is also merged in by `<<`, which counts as setting it twice", duplicate.key);
                 findings.add_at(Impact::Unreadable, location, message);
             }
         }
-        let obstacle = if decoder.is_versioned() { self.versioned_obstacle() } else { self.unversioned_obstacle() };
-        match obstacle {
+        let read_error = if decoder.is_versioned() { self.versioned_error() } else { self.unversioned_error() };
+        match read_error {
             Some((line, cause)) if decoder == Decoder::Silent => {
                 let message = format!("kube-apiserver silently ignores every setting in this file: {cause}");
                 findings.add_at(Impact::Misleading, self.file.at_line(line), message);
@@ -96,7 +96,7 @@ impl Parsed<'_> {
         }
     }
 
-    fn versioned_obstacle(&self) -> Option<(usize, &'static str)> {
+    fn versioned_error(&self) -> Option<(usize, &'static str)> {
         let bytes = &self.file.bytes[..];
         if bytes.contains(&0) && !matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
             Some((1, "it is UTF-16 without a byte order mark; save it as UTF-8"))
@@ -110,7 +110,7 @@ impl Parsed<'_> {
     }
 
     /// This decoder cuts the bytes into lines and documents before it knows their encoding or meaning.
-    fn unversioned_obstacle(&self) -> Option<(usize, &'static str)> {
+    fn unversioned_error(&self) -> Option<(usize, &'static str)> {
         match self.file.bytes[..] {
             [0xfe, 0xff, .., 0, b'\n'] if !self.source.starts_empty() => None,
             ref bytes if bytes.contains(&0) => Some((1, "it is UTF-16; save it as UTF-8")),

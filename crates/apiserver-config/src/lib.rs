@@ -7,7 +7,6 @@
 //!
 //! What is said of kube-apiserver is true of 1.34, and tested against it.
 
-mod envelope;
 mod file;
 mod finding;
 mod mounts;
@@ -16,6 +15,7 @@ mod plugins;
 mod reference;
 pub mod render;
 mod schema;
+mod top_file;
 
 use std::path::{Path, PathBuf};
 
@@ -24,17 +24,17 @@ use berth_placement::admission::ClusterConfig;
 
 pub use finding::{Finding, Severity};
 pub use mounts::Mount;
-pub use plugin::{Overlap, Plugin, Switches, UnknownPlugin, plugin_name};
+pub use plugin::{EnabledAndDisabled, EnabledPlugins, Plugin, UnknownPlugin, plugin_name};
 
-use self::envelope::Scope;
 use self::finding::{Findings, Impact};
-use self::mounts::View;
+use self::mounts::FileSystem;
 use self::reference::Reference;
+use self::top_file::Scope;
 
 /// The outcome of [`load`].
 #[derive(Debug)]
 pub struct Loaded {
-    /// The placement settings, or the first fault that leaves them in doubt.
+    /// The placement settings, or the first fault that makes them unusable.
     pub config: Result<ClusterConfig, Error>,
     /// Every file that was read or tried, even after a fault. Only a change to one can change the outcome.
     pub files: Vec<PathBuf>,
@@ -42,9 +42,9 @@ pub struct Loaded {
     pub warnings: Vec<Finding>,
 }
 
-/// What one pass has gathered.
+/// What has been found while reading.
 #[derive(Debug, Default)]
-struct Reading {
+struct Collected {
     config: ClusterConfig,
     files: Vec<PathBuf>,
     references: Vec<Reference>,
@@ -53,29 +53,29 @@ struct Reading {
 
 /// Reads the settings of PodNodeSelector and PodTolerationRestriction, passing over other plugins.
 pub fn load(path: &Path) -> Loaded {
-    let mut reading = Reading { files: vec![path.to_owned()], ..Reading::default() };
-    let read = envelope::read(&View::new(path, &[]), Scope::Placement, &mut reading);
-    let (mut config, mut warnings) = (read.map(|()| reading.config), Vec::new());
-    for (impact, finding) in reading.findings.into_list() {
+    let mut collected = Collected { files: vec![path.to_owned()], ..Collected::default() };
+    let read = top_file::read(&FileSystem::new(path, &[]), Scope::Placement, &mut collected);
+    let (mut config, mut warnings) = (read.map(|()| collected.config), Vec::new());
+    for (impact, finding) in collected.findings.into_list() {
         if impact.stops_berth() && config.is_ok() {
             config = Err(finding.into());
         } else if impact == Impact::Misleading {
             warnings.push(finding);
         }
     }
-    Loaded { config, files: reading.files, warnings }
+    Loaded { config, files: collected.files, warnings }
 }
 
 /// Says what kube-apiserver would make of the file, by file and line. It starts unless a finding is an error.
 ///
 /// With `mounts`, the server is in a container and sees only those. The error is for a file that cannot be opened.
-pub fn check(path: &Path, switches: &Switches, mounts: &[Mount]) -> Result<Vec<Finding>, Error> {
-    let (view, mut reading) = (View::new(path, mounts), Reading::default());
-    envelope::read(&view, Scope::Server(switches), &mut reading)?;
-    for reference in &reading.references {
-        reference.follow(&view, &mut reading.findings);
+pub fn check(path: &Path, enabled: &EnabledPlugins, mounts: &[Mount]) -> Result<Vec<Finding>, Error> {
+    let (file_system, mut collected) = (FileSystem::new(path, mounts), Collected::default());
+    top_file::read(&file_system, Scope::Server(enabled), &mut collected)?;
+    for reference in &collected.references {
+        reference.follow(&file_system, &mut collected.findings);
     }
-    let mut findings: Vec<_> = reading.findings.into_list().into_iter().map(|(_, finding)| finding).collect();
+    let mut findings: Vec<_> = collected.findings.into_list().into_iter().map(|(_, finding)| finding).collect();
     findings.sort_by(|a, b| (&a.location, &a.message).cmp(&(&b.location, &b.message)));
     findings.dedup();
     Ok(findings)

@@ -25,12 +25,12 @@ impl FromStr for Mount {
 
 /// The file system as the reader of one top file sees it. Without mounts, it is this machine's.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct View<'a> {
+pub(crate) struct FileSystem<'a> {
     pub top: &'a Path,
     mounts: &'a [Mount],
 }
 
-impl<'a> View<'a> {
+impl<'a> FileSystem<'a> {
     pub(crate) fn new(top: &'a Path, mounts: &'a [Mount]) -> Self {
         Self { top, mounts }
     }
@@ -45,7 +45,7 @@ impl<'a> View<'a> {
         translate(&path, self.mounts.iter().map(|mount| (&mount.container, &mount.host)))
     }
 
-    pub(crate) fn sees_top(&self) -> bool {
+    pub(crate) fn has_top_file(&self) -> bool {
         self.mounts.is_empty() || self.top_in_container().is_some()
     }
 
@@ -55,7 +55,7 @@ impl<'a> View<'a> {
     }
 
     /// Whether the top file has a neighbour with the name of `written`, as when `written` is a container's path.
-    pub(crate) fn has_namesake(&self, written: &Path) -> bool {
+    pub(crate) fn has_sibling_named(&self, written: &Path) -> bool {
         written.is_absolute() && written.file_name().is_some_and(|name| self.folder().join(name).is_file())
     }
 
@@ -95,7 +95,7 @@ mod tests {
     #[test]
     fn a_containers_path_leads_to_the_deepest_mount() {
         let mounts = ["/host/controls:/etc/k8s", "/host/pki:/etc/k8s/pki", "/opt/a.conf"].map(|m| m.parse().unwrap());
-        let view = View::new(Path::new("/host/controls/top.yaml"), &mounts);
+        let file_system = FileSystem::new(Path::new("/host/controls/top.yaml"), &mounts);
         for (written, expected) in [
             ("own.yaml", Some("/host/controls/own.yaml")),
             ("/etc/k8s/own.yaml", Some("/host/controls/own.yaml")),
@@ -105,7 +105,7 @@ mod tests {
             ("/host/controls/own.yaml", None),
             ("/etc/k8s-old/own.yaml", None),
         ] {
-            assert_eq!(view.find(Path::new(written)).as_deref().and_then(Path::to_str), expected, "{written}");
+            assert_eq!(file_system.find(Path::new(written)).as_deref().and_then(Path::to_str), expected, "{written}");
         }
     }
 }

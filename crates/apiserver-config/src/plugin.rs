@@ -46,7 +46,7 @@ const ON_BY_DEFAULT: &[&str] = &[
     "ValidatingAdmissionWebhook",
 ];
 
-/// The rest.
+/// The plugins of Kubernetes 1.34 that run only if enabled.
 const OFF_BY_DEFAULT: &[&str] = &[
     "AlwaysAdmit",
     "AlwaysDeny",
@@ -114,17 +114,17 @@ impl fmt::Display for Plugin {
 
 /// The API server's two flags that turn plugins on and off.
 #[derive(Clone, Debug, Default)]
-pub struct Switches {
+pub struct EnabledPlugins {
     /// `--enable-admission-plugins`, if it is known.
     pub enable: Option<Vec<&'static str>>,
     /// `--disable-admission-plugins`, if it is given.
     pub disable: Option<Vec<&'static str>>,
 }
 
-impl Switches {
+impl EnabledPlugins {
     /// Refuses a plugin that both flags name, as kube-apiserver does.
-    pub fn validate(&self) -> Result<(), Overlap> {
-        self.disabled().iter().find(|name| self.names(name)).map_or(Ok(()), |name| Err(Overlap(name)))
+    pub fn validate(&self) -> Result<(), EnabledAndDisabled> {
+        self.disabled().iter().find(|name| self.names(name)).map_or(Ok(()), |name| Err(EnabledAndDisabled(name)))
     }
 
     pub(crate) fn disabled(&self) -> &[&'static str] {
@@ -144,7 +144,7 @@ impl Switches {
 /// A plugin that is in both lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0} is both enabled and disabled")]
-pub struct Overlap(&'static str);
+pub struct EnabledAndDisabled(&'static str);
 
 /// A name that no admission plugin has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

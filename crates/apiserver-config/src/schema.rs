@@ -7,7 +7,7 @@ use berth_manifest::{Node, Shape, closest, did_you_mean};
 
 use crate::finding::{Findings, Impact};
 
-/// The keys that make a file without an envelope a whole admission configuration.
+/// The keys that make a file without `kind: AdmissionConfiguration` a whole admission configuration.
 pub(crate) const IMAGE_POLICY_KEY: &str = "imagePolicy";
 pub(crate) const NODE_SELECTOR_KEY: &str = "podNodeSelectorPluginConfig";
 
@@ -52,7 +52,7 @@ impl Decoder {
     }
 
     /// The impact of a repeated key, and what becomes of it.
-    pub(crate) fn repetition(self) -> (Impact, &'static str) {
+    pub(crate) fn duplicate_key(self) -> (Impact, &'static str) {
         match self {
             Self::Strict => (Impact::Fatal, "is set twice"),
             _ => (Impact::Misleading, "is set twice, and the earlier value is silently ignored"),
@@ -70,24 +70,24 @@ impl Decoder {
     }
 
     /// Notes every place where `node`, called `name` in messages, differs from `expected`.
-    pub(crate) fn conform(self, name: &str, node: Node<'_>, expected: Type, findings: &mut Findings) {
+    pub(crate) fn check_type(self, name: &str, node: Node<'_>, expected: Type, findings: &mut Findings) {
         match (expected, node.shape()) {
             (Type::Any, _) | (_, Shape::Null) | (Type::Text, Shape::Text) | (Type::Bool, Shape::Bool) => {}
             (Type::Int32, Shape::Number) if node.json().parse::<i32>().is_ok() => {}
             (Type::Int64, Shape::Number) if node.json().parse::<i64>().is_ok() => {}
             (Type::List(item), Shape::List) => {
                 let name = format!("an item of {name}");
-                node.items().for_each(|node| self.conform(&name, node, *item, findings));
+                node.items().for_each(|node| self.check_type(&name, node, *item, findings));
             }
             (Type::Map(value), Shape::Map) => {
-                self.repeats(node, findings);
-                node.members().for_each(|(key, node)| self.conform(&key, node, *value, findings));
+                self.duplicate_keys(node, findings);
+                node.members().for_each(|(key, node)| self.check_type(&key, node, *value, findings));
             }
             (Type::Record(fields), Shape::Map) => {
-                self.repeats(node, findings);
+                self.duplicate_keys(node, findings);
                 for (key, value) in node.members() {
                     match fields.iter().find(|(name, _)| self.same_name(&key, name)) {
-                        Some((name, expected)) => self.conform(name, value, *expected, findings),
+                        Some((name, expected)) => self.check_type(name, value, *expected, findings),
                         None => self.unknown(&key, value, fields, findings),
                     }
                 }
@@ -109,16 +109,16 @@ impl Decoder {
     }
 
     /// Only JSON still shows its repeated keys here. Those of YAML are reported with the file.
-    fn repeats(self, node: Node<'_>, findings: &mut Findings) {
-        let (impact, fate) = self.repetition();
+    fn duplicate_keys(self, node: Node<'_>, findings: &mut Findings) {
+        let (impact, consequence) = self.duplicate_key();
         let mut seen = HashSet::new();
         for (key, value) in node.members().filter(|(key, _)| !seen.insert(key.clone())) {
-            findings.add(impact, value, format!("{key:?} {fate}"));
+            findings.add(impact, value, format!("{key:?} {consequence}"));
         }
     }
 
     fn unknown(self, key: &str, value: Node<'_>, fields: &[(&str, Type)], findings: &mut Findings) {
-        let (impact, fate) = match (self, key) {
+        let (impact, consequence) = match (self, key) {
             (Self::Strict, _) => (Impact::Fatal, ""),
             // The two unversioned plugins may share a file.
             (Self::Unversioned | Self::Silent, IMAGE_POLICY_KEY | NODE_SELECTOR_KEY) => return,
@@ -130,7 +130,7 @@ impl Decoder {
             None => format!("; expected {}", names.join(", ")),
             suggestion => did_you_mean(suggestion),
         };
-        findings.add(impact, value, format!("unknown field {key:?}{fate}{hint}"));
+        findings.add(impact, value, format!("unknown field {key:?}{consequence}{hint}"));
     }
 }
 
@@ -144,8 +144,8 @@ pub(crate) fn items<'a>(node: Node<'a>, name: &str) -> impl Iterator<Item = Node
     Decoder::Strict.field(node, name).into_iter().flat_map(Node::items)
 }
 
-/// The field `name` if it is written, else `node`: the place to blame for a bad or missing value.
-pub(crate) fn place<'a>(node: Node<'a>, name: &str) -> Node<'a> {
+/// The field `name` if it is written, else `node`: the place to report for a bad or missing value.
+pub(crate) fn field_or_parent<'a>(node: Node<'a>, name: &str) -> Node<'a> {
     node.member(name).unwrap_or(node)
 }
 
@@ -186,6 +186,6 @@ pub(crate) fn has_kind(node: Node<'_>, accepted: &[Kind], findings: &mut Finding
         _ => return true,
     };
     let found = if found.is_empty() { "missing".to_owned() } else { format!("{found:?}") };
-    findings.add(Impact::Fatal, place(node, field), format!("{field} is {found}, but must be {expected}"));
+    findings.add(Impact::Fatal, field_or_parent(node, field), format!("{field} is {found}, but must be {expected}"));
     false
 }

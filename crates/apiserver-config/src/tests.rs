@@ -97,7 +97,7 @@ fn a_default_outside_its_own_whitelist_is_named_with_the_fix() {
     let lists = "default: [{key: a}, {key: b}], whitelist: [{key: a, operator: Equal}, {operator: Exists, effect: NoExecute}, \
                  {key: node.kubernetes.io/memory-pressure, operator: Exists}]";
     let folder = folder(&inline("PodTolerationRestriction", &format!("{{{TOLERATIONS}, {lists}}}")), &[]);
-    let findings = check(&folder.path().join("top.yaml"), &Switches::default(), &[]).unwrap();
+    let findings = check(&folder.path().join("top.yaml"), &EnabledPlugins::default(), &[]).unwrap();
     let [a, b, daemons] = &findings[..] else { panic!("{findings:?}") };
     assert!(a.message.ends_with("give it `operator: Equal`") && b.message.ends_with("add it to the whitelist"));
     assert!(daemons.severity == Severity::Note && daemons.message.contains("allow node.kubernetes.io/disk-pressure"));
@@ -114,7 +114,7 @@ fn a_key_left_blank_is_called_out_as_matching_everything() {
 #[test]
 fn a_flood_of_warnings_is_cut_short_and_hides_no_error() {
     let folder = folder(&format!("{HEAD}{}- {{name: PodSecurity, path: absent}}", "- name: Other\n".repeat(500)), &[]);
-    let findings = check(&folder.path().join("top.yaml"), &Switches::default(), &[]).unwrap();
+    let findings = check(&folder.path().join("top.yaml"), &EnabledPlugins::default(), &[]).unwrap();
     assert_eq!(findings.len(), 101);
     assert!(findings[99].message.ends_with("are left out)") && findings[100].severity == Severity::Error);
 }

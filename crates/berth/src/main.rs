@@ -80,7 +80,7 @@ fn arguments() -> impl Iterator<Item = OsString> {
     program.into_iter().chain(arguments)
 }
 
-/// The reader has seen enough, as `head` does.
+/// Whether standard output was closed by its reader, as `head` does.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

@@ -1,4 +1,4 @@
-//! What the long-running commands have in common: logs, the monitoring port and the first contact.
+//! What the long-running commands have in common: logs, the monitoring port and the first connection to the API server.
 
 use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;

@@ -10,7 +10,7 @@ use serde::ser::{SerializeMap, Serializer};
 use crate::nodes::NodeIndex;
 use crate::{Kind, NodeSet, Note};
 
-/// Who answered.
+/// Where a result comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
@@ -151,24 +151,25 @@ pub struct Addition {
     pub origin: Origin,
 }
 
+/// The result of admitting one pod.
 #[derive(Debug)]
 pub(crate) struct Admission {
     pub method: Method,
     /// The admitted pod's placement.
     pub placement: Placement,
     /// Selectors that hold beside `placement`'s, for a daemon pod whose pin hides the template's.
-    pub beside: Placement,
+    pub extra_selectors: Placement,
     pub additions: Vec<Addition>,
     pub refusals: Vec<Note>,
-    /// What keeps the answer from being sure.
-    pub doubts: Vec<Note>,
+    /// What was not known, and so keeps the result from being certain.
+    pub unknowns: Vec<Note>,
     pub warnings: Vec<Note>,
 }
 
 impl Admission {
     /// Whether the pod is admitted, or `None` if that is not known.
     pub(crate) fn verdict(&self) -> Option<bool> {
-        if self.refusals.is_empty() { self.doubts.is_empty().then_some(true) } else { Some(false) }
+        if self.refusals.is_empty() { self.unknowns.is_empty().then_some(true) } else { Some(false) }
     }
 
     /// Where the admitted pod may start.
@@ -177,12 +178,12 @@ impl Admission {
             return index.none();
         }
         let mut nodes = nodes_for(kind, &self.placement, index);
-        nodes.intersect(&index.selected(&self.beside));
+        nodes.intersect(&index.selected(&self.extra_selectors));
         nodes
     }
 }
 
-/// A daemon pod after `seen`, as an [`Admission`]'s `placement` and `beside`.
+/// A daemon pod after `seen`, as an [`Admission`]'s `placement` and `extra_selectors`.
 pub(crate) fn adjusted(template: &Placement, seen: &Adjustment) -> (Placement, Placement) {
     let Adjustment { node_name, node_selector, affinity, .. } = seen.clone();
     (
@@ -191,7 +192,7 @@ pub(crate) fn adjusted(template: &Placement, seen: &Adjustment) -> (Placement, P
     )
 }
 
-/// Whether `NoSchedule` taints pass the pod by: it names its node, so no scheduler or controller looks at them.
+/// Whether `NoSchedule` taints do not apply to the pod: it names its node, so no scheduler or controller looks at them.
 pub(crate) fn skips_scheduler(kind: Kind, placement: &Placement) -> bool {
     kind != Kind::DaemonSet && placement.node_name.is_some()
 }

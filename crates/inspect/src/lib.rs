@@ -80,10 +80,13 @@ pub enum Error {
     /// A file cannot be used.
     #[error(transparent)]
     File(#[from] berth_manifest::Error),
-    /// A check was given nothing to check.
-    #[error("{0} no object, so there is nothing to check")]
-    NoObjects(&'static str),
-    /// The cluster stopped answering, or hides the one object that was asked about.
+    /// A check was given an empty standard input.
+    #[error("standard input has no object, so there is nothing to check")]
+    EmptyStdin,
+    /// A check was given only empty files.
+    #[error("the files have no object, so there is nothing to check")]
+    EmptyFiles,
+    /// The API server cannot be reached, or does not let the caller read the one object that was asked about.
     #[error("cannot read {}: {}", .0, printable(&.1.to_string()))]
     Cluster(berth_cluster::Resource, berth_cluster::ApiError),
     /// What was asked about does not exist.

@@ -24,23 +24,23 @@ const INCONCLUSIVE: [(&str, &str); 6] = [
 pub(crate) async fn admit(client: &Client, model: &Model<'_>, workload: &Workload) -> Admission {
     let mut modelled = model.admit(workload);
     match dry_run(client, model, workload).await {
-        Ok((placement, beside, seen)) => {
+        Ok((placement, extra_selectors, seen)) => {
             let additions = attribute(&seen, workload, &modelled.additions);
             let mut warnings = modelled.warnings;
             warnings.retain(|note| !matches!(note.code, Code::InTreeRefuses | Code::NamespaceExempt));
-            let (method, refusals, doubts) = (Method::Live, Vec::new(), Vec::new());
-            Admission { method, placement, beside, additions, refusals, doubts, warnings }
+            let (method, refusals, unknowns) = (Method::Live, Vec::new(), Vec::new());
+            Admission { method, placement, extra_selectors, additions, refusals, unknowns, warnings }
         }
         Err(error) => {
             if let Some(fix) = inconclusive(&error, model, workload, &modelled) {
                 let message = format!("the dry run gave no answer, so the model did: {error}");
-                modelled.doubts.insert(0, Note::new(Code::DryRunInconclusive, message).fix(fix));
+                modelled.unknowns.insert(0, Note::new(Code::DryRunInconclusive, message).fix(fix));
             } else {
                 // The in-tree plugins' messages name neither the rule nor the offender. The model's do.
                 let message = error.to_string();
                 modelled.refusals.retain(|known| !message.contains(&known.message));
                 modelled.refusals.insert(0, Note::new(Code::Refused, message));
-                (modelled.method, modelled.doubts) = (Method::Live, Vec::new());
+                (modelled.method, modelled.unknowns) = (Method::Live, Vec::new());
             }
             modelled
         }
@@ -60,14 +60,14 @@ async fn dry_run(
         return Ok((admitted, Placement::default(), seen));
     }
     let first_eligible = |seen: &Adjustment| {
-        let (placement, beside) = adjusted(template, seen);
+        let (placement, extra_selectors) = adjusted(template, seen);
         let mut nodes = model.nodes.eligible(&placement);
-        nodes.intersect(&model.nodes.selected(&beside));
+        nodes.intersect(&model.nodes.selected(&extra_selectors));
         nodes.names().next().map(str::to_owned)
     };
     let seen = workload.daemon_template()?.probe(client, first_eligible).await?;
-    let (placement, beside) = adjusted(template, &seen);
-    Ok((placement, beside, seen))
+    let (placement, extra_selectors) = adjusted(template, &seen);
+    Ok((placement, extra_selectors, seen))
 }
 
 /// What to do about a failure that is no verdict on the pod, or `None` if it is one.

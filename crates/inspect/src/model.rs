@@ -15,10 +15,10 @@ use berth_placement::{Placement, format_labels};
 
 use crate::admission::Admission;
 use crate::nodes::NodeIndex;
-use crate::read::{Catalog, Inventory, Workload};
+use crate::read::{Inventory, RuleObjects, Workload};
 use crate::{Addition, Code, Item, Method, Note, Origin};
 
-/// How the cluster's admission is set up. No API tells, so the user does.
+/// How the cluster's admission is set up. No API reports that, so flags give it.
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a switch of its own")]
 pub struct Assumptions {
@@ -67,11 +67,12 @@ impl Scope<'_> {
         matches!(self.namespace, Cow::Owned(_)) && (reads_annotations || !self.exempt)
     }
 
-    /// People take a namespace's entry in the plugin's file for a selector that pods get.
-    pub(crate) fn idle_whitelist(&self) -> Option<Note> {
+    /// A note if the namespace has a selector whitelist and no selector. People mistake the one for the other.
+    pub(crate) fn whitelist_without_selector(&self) -> Option<Note> {
         let entry = self.config.node_selector.whitelists.get(&self.namespace.name)?;
-        let is_idle = self.settings.node_selector && !entry.is_empty() && matches!(self.rules().selector(), Ok(None));
-        is_idle.then(|| {
+        let adds_nothing =
+            self.settings.node_selector && !entry.is_empty() && matches!(self.rules().selector(), Ok(None));
+        adds_nothing.then(|| {
             let (source, pairs) = (Source::ClusterSelectorWhitelist, format_labels(entry));
             Note::new(Code::WhitelistOnlyLimits, format!("{source} ({pairs}) only limits selectors, and adds none"))
                 .fix(format!("to confine its pods, annotate it with {SELECTOR_ANNOTATION}={pairs}"))
@@ -82,14 +83,14 @@ impl Scope<'_> {
 pub(crate) struct Model<'a> {
     pub assumptions: &'a Assumptions,
     pub inventory: &'a Inventory,
-    pub catalog: Catalog<'a>,
+    pub objects: RuleObjects<'a>,
     pub nodes: &'a NodeIndex<'a>,
 }
 
 impl<'a> Model<'a> {
     pub(crate) fn scope(&self, name: &str) -> Scope<'a> {
         let Assumptions { settings, config, in_tree, exempt, .. } = self.assumptions;
-        let namespace = self.catalog.namespaces.get(name);
+        let namespace = self.objects.namespaces.get(name);
         let namespace = namespace.map_or_else(|| Cow::Owned(Inventory::plain_namespace(name)), |&ns| Cow::Borrowed(ns));
 
         let mut hooks = self.inventory.pod_hooks().filter(|hook| hook.is_berths()).peekable();
@@ -103,13 +104,13 @@ impl<'a> Model<'a> {
             (false, true) => Settings { node_selector: false, toleration_restriction: false, ..settings.clone() },
             (false, false) => settings.clone(),
         };
-        let policies = Policy::matching(self.catalog.policies.iter().copied().filter(|_| !exempt), &namespace);
+        let policies = Policy::matching(self.objects.policies.iter().copied().filter(|_| !exempt), &namespace);
         Scope { namespace, exempt, settings, config, policies }
     }
 
     /// Whether `other` has different rules for this workload.
     pub(crate) fn differs(&self, other: &Self, workload: &Workload) -> bool {
-        let class = |model: &Self| model.catalog.runtime_classes.get(workload.needs.runtime_class.as_deref()?).copied();
+        let class = |model: &Self| model.objects.runtime_classes.get(workload.needs.runtime_class.as_deref()?).copied();
         self.scope(&workload.meta.namespace) != other.scope(&workload.meta.namespace) || class(self) != class(other)
     }
 
@@ -118,9 +119,9 @@ impl<'a> Model<'a> {
         let mut admission = self.run_plugins(&scope, workload.pod.clone(), &workload.needs, Some(workload));
         if scope.is_assumed() {
             let message = format!("Namespace {} was not read, so it is taken to have no rules", scope.namespace.name);
-            admission.doubts.push(Note::new(Code::NamespaceUnknown, message).fix("add it with -f, or use --live"));
+            admission.unknowns.push(Note::new(Code::NamespaceUnknown, message).fix("add it with -f, or use --live"));
         }
-        admission.warnings.extend(scope.idle_whitelist());
+        admission.warnings.extend(scope.whitelist_without_selector());
         if admission.refusals.is_empty() {
             admission.warnings.extend(self.in_tree_difference(&scope, workload));
         }
@@ -134,77 +135,77 @@ impl<'a> Model<'a> {
 
     /// With the `workload` that `pod` belongs to, the node that it names is checked too.
     fn run_plugins(&self, scope: &Scope, mut pod: Pod, needs: &Needs, workload: Option<&Workload>) -> Admission {
-        let mut run = Run { refusals: invalid_tolerations(&pod).collect(), ..Run::default() };
-        self.run_builtins(&mut pod, needs, &mut run);
-        if run.refusals.is_empty() {
+        let mut collected = Collected { refusals: invalid_tolerations(&pod).collect(), ..Collected::default() };
+        self.run_builtins(&mut pod, needs, &mut collected);
+        if collected.refusals.is_empty() {
             let name = pod.placement.node_name.as_deref().filter(|_| workload.is_some_and(|own| !own.meta.is_mirror()));
             let node = name.map_or(NamedNode::Unchecked, |name| self.nodes.get(name).into());
             let Verdict { additions, refusals, warnings } = scope.rules().admit(&mut pod, node);
             for addition in additions {
-                run.add(&Origin::Rule(addition.source), [addition.added]);
+                collected.add(&Origin::Rule(addition.source), [addition.added]);
             }
             for reason in refusals {
-                self.add_refusal(reason, workload, &mut run);
+                self.add_refusal(reason, workload, &mut collected);
             }
             for warning in warnings.into_iter().map(Note::from) {
-                if !run.warnings.contains(&warning) {
-                    run.warnings.push(warning);
+                if !collected.warnings.contains(&warning) {
+                    collected.warnings.push(warning);
                 }
             }
         }
-        let Run { mut additions, refusals, doubts, warnings } = run;
+        let Collected { mut additions, refusals, unknowns, warnings } = collected;
         // A later merge may have dropped a toleration as redundant.
         let kept: HashSet<_> = pod.placement.tolerations.iter().collect();
         additions.retain(|addition| match &addition.item {
             Item::Toleration(toleration) => kept.contains(toleration),
             _ => true,
         });
-        let (method, beside) = (Method::Model, Placement::default());
-        Admission { method, placement: pod.placement, beside, additions, refusals, doubts, warnings }
+        let (method, extra_selectors) = (Method::Model, Placement::default());
+        Admission { method, placement: pod.placement, extra_selectors, additions, refusals, unknowns, warnings }
     }
 
-    fn run_builtins(&self, pod: &mut Pod, needs: &Needs, run: &mut Run) {
+    fn run_builtins(&self, pod: &mut Pod, needs: &Needs, collected: &mut Collected) {
         let placement = &mut pod.placement;
         if self.assumptions.default_toleration_seconds {
-            run.add(&Origin::DefaultTolerationSeconds, builtin::tolerate_unready_nodes(placement));
+            collected.add(&Origin::DefaultTolerationSeconds, builtin::tolerate_unready_nodes(placement));
         }
         if self.assumptions.extended_resource_toleration {
-            run.add(&Origin::ExtendedResourceToleration, needs.tolerate_extended_resources(placement));
+            collected.add(&Origin::ExtendedResourceToleration, needs.tolerate_extended_resources(placement));
         }
         let Some(name) = needs.runtime_class.as_deref().filter(|_| self.assumptions.runtime_class) else { return };
-        match self.catalog.runtime_classes.get(name) {
+        match self.objects.runtime_classes.get(name) {
             Some(None) => {}
             Some(Some(class)) if placement.tolerations.len() + class.toleration_count() > MAX_LIST_LENGTH => {
                 let message = format!("RuntimeClass {name} is not modelled past {MAX_LIST_LENGTH} tolerations");
-                run.doubts.push(Note::new(Code::RuntimeClassUnknown, message));
+                collected.unknowns.push(Note::new(Code::RuntimeClassUnknown, message));
             }
             Some(Some(class)) => match class.apply(placement) {
-                Ok(added) => run.add(&Origin::RuntimeClass(name.to_owned()), added),
-                Err(conflict) => run.refusals.push(
+                Ok(added) => collected.add(&Origin::RuntimeClass(name.to_owned()), added),
+                Err(conflict) => collected.refusals.push(
                     Note::new(Code::RuntimeClassConflict, conflict.to_string())
                         .fix(format!("remove that key from spec.nodeSelector, or do not use RuntimeClass {name}")),
                 ),
             },
-            None if self.inventory.has_all(Resource::RUNTIME_CLASSES) => run.refusals.push(
+            None if self.inventory.has_all(Resource::RUNTIME_CLASSES) => collected.refusals.push(
                 Note::new(Code::RuntimeClassNotFound, format!("pod rejected: RuntimeClass {name:?} not found"))
                     .fix("create it, or correct runtimeClassName"),
             ),
-            None => run.doubts.push(
+            None => collected.unknowns.push(
                 Note::new(Code::RuntimeClassUnknown, format!("RuntimeClass {name} was not read, and may select nodes"))
                     .fix("add it with -f, or use --live"),
             ),
         }
     }
 
-    fn add_refusal(&self, reason: Reason, workload: Option<&Workload>, run: &mut Run) {
+    fn add_refusal(&self, reason: Reason, workload: Option<&Workload>, collected: &mut Collected) {
         match &reason.problem {
             Problem::NodeUnknown(name) if !self.inventory.has_all(Resource::NODES) => {
                 let message = format!("node {name} was not read, so {} cannot be checked", reason.source);
-                run.doubts.push(Note::new(Code::Rule(reason.code()), message).fix("add it with -f"));
+                collected.unknowns.push(Note::new(Code::Rule(reason.code()), message).fix("add it with -f"));
             }
             // The node may have been tainted after the pod was admitted.
             Problem::NodeTainted { .. } if workload.is_some_and(Workload::is_stored_pod) => {}
-            _ => run.refusals.push(reason.into()),
+            _ => collected.refusals.push(reason.into()),
         }
     }
 
@@ -239,16 +240,16 @@ fn invalid_tolerations(pod: &Pod) -> impl Iterator<Item = Note> {
     })
 }
 
-/// What one pass through the plugins has gathered.
+/// What the plugins have reported so far.
 #[derive(Default)]
-struct Run {
+struct Collected {
     additions: Vec<Addition>,
     refusals: Vec<Note>,
-    doubts: Vec<Note>,
+    unknowns: Vec<Note>,
     warnings: Vec<Note>,
 }
 
-impl Run {
+impl Collected {
     fn add(&mut self, origin: &Origin, added: impl IntoIterator<Item = Added>) {
         self.additions.extend(added.into_iter().map(|added| Addition { item: added.into(), origin: origin.clone() }));
     }

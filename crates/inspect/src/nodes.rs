@@ -1,6 +1,6 @@
 //! Sets of nodes, and an index that finds a pod's nodes without visiting each one.
 //!
-//! The index only combines answers: whether a node meets a requirement, or a toleration matches a
+//! The index only combines results: whether a node meets a requirement, or a toleration matches a
 //! taint, is still for `berth_placement` to say.
 
 use std::cell::RefCell;
@@ -88,7 +88,7 @@ pub(crate) struct NodeIndex<'a> {
     labelled: HashMap<(&'a str, &'a str), Vec<usize>>,
     /// Only the taints that keep out a pod without tolerations.
     tainted: HashMap<&'a Taint, FixedBitSet>,
-    /// The answers for single requirements that take a visit to every node.
+    /// Cached results for the single requirements that need a scan of every node.
     scanned: RefCell<HashMap<Term, FixedBitSet>>,
 }
 

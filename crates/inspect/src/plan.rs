@@ -14,7 +14,7 @@ use crate::{
     API_VERSION, Addition, Code, Error, Inputs, Kind, Method, Namespaces, NodeSet, Note, count, live, some_of,
 };
 
-/// Enough to hide the round trips, and too few to trouble an API server.
+/// This many are enough to hide the round trips, and too few to trouble an API server.
 const DRY_RUNS_AT_ONCE: usize = 8;
 
 /// The report of `berth plan`.
@@ -31,7 +31,7 @@ pub struct Plan {
     pub notes: Vec<Note>,
     /// Why workloads that were asked about may be missing from it, so that `--check` cannot pass.
     #[serde(skip)]
-    pub oversight: Option<String>,
+    pub incomplete_because: Option<String>,
 }
 
 impl Plan {
@@ -52,7 +52,7 @@ pub struct WorkloadPlan {
     pub namespace: String,
     /// Its name.
     pub name: String,
-    /// Who answered.
+    /// Where the result comes from.
     pub source: Method,
     /// Whether its pods are admitted, or `None` if that is not known.
     pub admitted: Option<bool>,
@@ -104,10 +104,10 @@ pub async fn plan(inputs: &Inputs<'_>) -> Result<Plan, Error> {
             needed.insert(inputs.default_namespace().to_owned());
         }
         if reaches_any_namespace {
-            // No few namespaces can then stand in for the list of them.
+            // A policy may match any namespace, so getting a few by name cannot replace listing them all.
             needed.clear();
         }
-        cluster.settings(&mut inventory, &needed).await?;
+        cluster.cluster_objects(&mut inventory, &needed).await?;
 
         if has_rules || has_workloads {
             let changed = changed_namespaces(inputs, &inventory);
@@ -130,36 +130,44 @@ pub async fn plan(inputs: &Inputs<'_>) -> Result<Plan, Error> {
             .partition(|workload| inputs.is_chosen(&workload.meta.namespace));
 
     let planner = &planner;
-    let answers = stream::iter(chosen.into_iter().enumerate()).map(|(done, workload)| async move {
+    let plans = stream::iter(chosen.into_iter().enumerate()).map(|(done, workload)| async move {
         if let Some(cluster) = &inputs.cluster {
             (cluster.progress)("planning workloads", done);
         }
         planner.describe(workload, &planner.admit(workload).await)
     });
-    let workloads: Vec<_> = answers.buffered(DRY_RUNS_AT_ONCE).collect().await;
+    let workloads: Vec<_> = plans.buffered(DRY_RUNS_AT_ONCE).collect().await;
 
     let mut notes = planner.notes(workloads.iter().any(|workload| workload.source == Method::Model));
     let hides_workloads = |resource: &Resource| {
         Kind::ALL.iter().any(|kind| kind.resource() == *resource)
             || (reaches_any_namespace && *resource == Resource::NAMESPACES)
     };
-    let unread = inventory.gaps.iter().map(|gap| gap.resource).find(hides_workloads);
-    let mut oversight = unread.map(|resource| format!("{resource} could not be read"));
+    let unread = inventory.unreadable.iter().map(|unreadable| unreadable.resource).find(hides_workloads);
+    let mut incomplete_because = unread.map(|resource| format!("{resource} could not be read"));
     if !left_out.is_empty() {
-        oversight = oversight.or(workloads.is_empty().then(|| "-n left out every workload".to_owned()));
+        incomplete_because =
+            incomplete_because.or(workloads.is_empty().then(|| "-n left out every workload".to_owned()));
         let message = format!("-n left out {} in other namespaces", count(left_out.len(), "workload"));
         notes.push(Note::new(Code::OtherNamespaces, message));
     } else if workloads.is_empty() {
         notes.push(Note::new(Code::NoWorkloads, "there is no workload to plan"));
     }
-    Ok(Plan { api_version: API_VERSION, kind: "Plan", node_count: all_nodes.len(), workloads, notes, oversight })
+    Ok(Plan {
+        api_version: API_VERSION,
+        kind: "Plan",
+        node_count: all_nodes.len(),
+        workloads,
+        notes,
+        incomplete_because,
+    })
 }
 
 /// The namespaces, of those asked about, whose rules the files change.
 fn changed_namespaces(inputs: &Inputs, inventory: &Inventory) -> BTreeSet<String> {
     let index = NodeIndex::new(&[]);
     let Planner { today, proposed, .. } = Planner::new(inputs, inventory, &index);
-    let names = today.catalog.namespaces.keys().filter(|name| inputs.is_chosen(name));
+    let names = today.objects.namespaces.keys().filter(|name| inputs.is_chosen(name));
     names.filter(|name| today.scope(name) != proposed.scope(name)).map(|&name| name.to_owned()).collect()
 }
 
@@ -172,7 +180,7 @@ pub(crate) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub(crate) fn new(inputs: &'a Inputs<'a>, inventory: &'a Inventory, nodes: &'a NodeIndex<'a>) -> Self {
-        let model = |catalog| Model { assumptions: inputs.assumptions, inventory, catalog, nodes };
+        let model = |objects| Model { assumptions: inputs.assumptions, inventory, objects, nodes };
         Self { inputs, today: model(inventory.today()), proposed: model(inventory.proposed()) }
     }
 
@@ -208,7 +216,7 @@ impl<'a> Planner<'a> {
             name: workload.meta.name.clone(),
             source: admission.method,
             admitted: admission.verdict(),
-            reasons: admission.refusals.iter().chain(&admission.doubts).cloned().collect(),
+            reasons: admission.refusals.iter().chain(&admission.unknowns).cloned().collect(),
             warnings: admission.warnings.clone(),
             additions: admission.additions.clone(),
             stranded: (kind == Kind::DaemonSet).then_some(stranded),
@@ -222,7 +230,7 @@ impl<'a> Planner<'a> {
     /// What holds for the whole report.
     pub(crate) fn notes(&self, used_model: bool) -> Vec<Note> {
         let Model { inventory, nodes, .. } = &self.proposed;
-        let mut notes: Vec<_> = inventory.gaps.iter().map(Note::from).collect();
+        let mut notes: Vec<_> = inventory.unreadable.iter().map(Note::from).collect();
         // A chart's bare Namespace looks like a proposal to lift the rules, and seldom is one.
         let is_chosen = |(name, _): &(&str, &str)| self.inputs.is_chosen(name);
         notes.extend(inventory.dropped_annotations().filter(is_chosen).map(|(name, key)| {

@@ -26,7 +26,7 @@ pub use objects::Object;
 pub use source::Source;
 pub use spelling::{closest, did_you_mean};
 pub use text::read_text;
-pub use transcode::Repeat;
+pub use transcode::DuplicateKey;
 
 /// The size of the largest file or stream that is read.
 const MAX_BYTES: u64 = 1 << 30;

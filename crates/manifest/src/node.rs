@@ -1,4 +1,4 @@
-//! A value inside a [`Source`]: walk into it, decode it, or blame it.
+//! A value inside a [`Source`]: walk into it, decode it, or report an error at it.
 //!
 //! A source is valid JSON, so walking needs no grammar: between values there is only punctuation.
 
@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use serde_path_to_error::Segment;
 
 use crate::error::json_message;
-use crate::transcode::Repeat;
+use crate::transcode::DuplicateKey;
 use crate::{Cause, Error, Location, Source};
 
 /// What kind of value a node is.
@@ -46,7 +46,7 @@ pub struct Node<'a> {
     json: &'a str,
     start: usize,
     /// Where messages point: at the key, for a map's value.
-    blamed: usize,
+    reported_at: usize,
 }
 
 impl Source {
@@ -63,7 +63,7 @@ impl Source {
                 None => <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get(),
             };
             offset = start + json.len();
-            Some(Node { source: self, json, start, blamed: start })
+            Some(Node { source: self, json, start, reported_at: start })
         })
     }
 }
@@ -102,7 +102,7 @@ impl<'a> Node<'a> {
         let mut children = self.children(Shape::Map);
         iter::from_fn(move || {
             let (key, value) = (children.next()?, children.next()?);
-            Some((key.text().unwrap_or(key.json.into()), Self { blamed: key.start, ..value }))
+            Some((key.text().unwrap_or(key.json.into()), Self { reported_at: key.start, ..value }))
         })
     }
 
@@ -126,13 +126,13 @@ impl<'a> Node<'a> {
         serde_json::from_str(self.json).or_else(|_| {
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json)).map_err(|error| {
                 let (path, message) = (error.path(), json_message(error.inner()));
-                let culprit = path.iter().fold(self, |node, segment| node.step(segment).unwrap_or(node));
-                let hint = match culprit.shape() {
+                let at_fault = path.iter().fold(self, |node, segment| node.step(segment).unwrap_or(node));
+                let hint = match at_fault.shape() {
                     Shape::Bool | Shape::Number if message.ends_with("expected a string") => "; put it in quotes",
                     _ => "",
                 };
                 let field = if path.iter().len() == 0 { String::new() } else { format!("{path}: ") };
-                culprit.invalid(format!("{field}{message}{hint}"))
+                at_fault.invalid(format!("{field}{message}{hint}"))
             })
         })
     }
@@ -145,20 +145,20 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Those of [`Source::repeats`] that are this value's own key, or inside it.
-    pub fn repeats(self) -> impl Iterator<Item = (&'a Repeat, Location)> {
-        let span = self.blamed..self.start + self.json.len();
-        self.source.repeats().filter(move |(repeat, _)| span.contains(&repeat.offset))
+    /// Those of [`Source::duplicate_keys`] that are this value's own key, or inside it.
+    pub fn duplicate_keys(self) -> impl Iterator<Item = (&'a DuplicateKey, Location)> {
+        let span = self.reported_at..self.start + self.json.len();
+        self.source.duplicate_keys().filter(move |(duplicate, _)| span.contains(&duplicate.offset))
     }
 
     /// Its file and line.
     pub fn line(self) -> Location {
-        self.source.line(self.blamed)
+        self.source.line(self.reported_at)
     }
 
     /// Its file, line and column. Finding the column takes a scan of the line.
     pub fn location(self) -> Location {
-        self.source.location(self.blamed)
+        self.source.location(self.reported_at)
     }
 
     /// An error that points at it.

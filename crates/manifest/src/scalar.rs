@@ -1,4 +1,4 @@
-//! What an unquoted YAML 1.1 scalar means. The reader and the writer share this one answer.
+//! What an unquoted YAML 1.1 scalar means. The reader and the writer both use this.
 
 use crate::Dialect;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 
 use crate::error::json_message;
-use crate::transcode::{self, Mark, Repeat};
+use crate::transcode::{self, DuplicateKey, Mark};
 use crate::{Cause, Dialect, Error, Location, MAX_BYTES, Node, Shape, outline, text};
 
 /// A file or stream of YAML or JSON documents, known to be well-formed and within the limits.
@@ -19,7 +19,7 @@ pub struct Source {
     /// Where the large lists and maps end, by their start.
     pub(crate) ends: HashMap<usize, usize>,
     positions: Positions,
-    repeats: Vec<Repeat>,
+    duplicate_keys: Vec<DuplicateKey>,
 }
 
 #[derive(Debug)]
@@ -45,7 +45,7 @@ impl Source {
     /// As [`Self::parse`], in a dialect of the caller's choice.
     pub fn parse_as(name: Arc<str>, bytes: Vec<u8>, dialect: Dialect) -> Result<Self, Error> {
         let text = text::decode(&name, bytes)?;
-        let (json, positions, repeats) = match json_fault(&text) {
+        let (json, positions, duplicate_keys) = match why_not_json(&text) {
             None => {
                 let line_feeds = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
                 (text, Positions::Json(line_feeds), Vec::new())
@@ -53,14 +53,14 @@ impl Source {
             // A cut-off dump is not YAML either, and finding that out is slow.
             Some(fault) if fault.is_eof() && starts_like_json(&text) => return Err(json_error(&name, &text, &fault)),
             Some(fault) => match transcode::to_json(&name, &text, dialect) {
-                Ok(output) => (output.json, Positions::Yaml(output.marks), output.repeats),
+                Ok(output) => (output.json, Positions::Yaml(output.marks), output.duplicate_keys),
                 Err(Error { cause: Cause::Yaml(_), .. }) if starts_like_json(&text) && !text.contains("\n---") => {
                     return Err(json_error(&name, &text, &fault));
                 }
                 Err(error) => return Err(error),
             },
         };
-        let mut source = Self { name, json, ends: HashMap::new(), positions, repeats };
+        let mut source = Self { name, json, ends: HashMap::new(), positions, duplicate_keys };
         source.ends = outline::ends(source.json.as_bytes()).map_err(|at| source.location(at).error(Cause::TooDeep))?;
         Ok(source)
     }
@@ -81,8 +81,8 @@ impl Source {
     }
 
     /// The first YAML keys that overrode an earlier one.
-    pub fn repeats(&self) -> impl Iterator<Item = (&Repeat, Location)> {
-        self.repeats.iter().map(|repeat| (repeat, self.location(repeat.offset)))
+    pub fn duplicate_keys(&self) -> impl Iterator<Item = (&DuplicateKey, Location)> {
+        self.duplicate_keys.iter().map(|duplicate| (duplicate, self.location(duplicate.offset)))
     }
 
     /// The line of an offset in the JSON. Unlike a column, it is cheap even if all is on one line.
@@ -104,7 +104,7 @@ impl Source {
 }
 
 /// Why `text` is not a stream of JSON maps and lists.
-fn json_fault(text: &str) -> Option<serde_json::Error> {
+fn why_not_json(text: &str) -> Option<serde_json::Error> {
     if !text.trim_start().starts_with(['{', '[']) {
         return Some(serde::de::Error::custom("expected a map or a list"));
     }

@@ -1,6 +1,6 @@
 //! Suggestions for a misspelled word.
 
-/// The candidate that `word` is probably a slip for.
+/// The candidate that `word` is probably a typo for.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |text: &str| text.to_lowercase().replace(['-', '_'], "");
     let word = fold(word);

@@ -19,8 +19,8 @@ use crate::{Cause, Dialect, Error, Location, MAX_BYTES};
 const ALIAS_ALLOWANCE: usize = 16 << 20;
 const ALIAS_FACTOR: usize = 4;
 
-/// Repeated keys are noted only to be reported, and nobody reads more than this.
-const REPEATS_KEPT: usize = 100;
+/// How many duplicate keys are kept for reporting.
+const DUPLICATES_KEPT: usize = 100;
 
 /// Ties an offset in the JSON to the place in the YAML of a document, a key or a list's item.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ impl Mark {
 
 /// A key that its YAML map already had.
 #[derive(Clone, Debug)]
-pub struct Repeat {
+pub struct DuplicateKey {
     /// The key, in quotes.
     pub key: String,
     /// Whether one of the two came from `<<`.
@@ -51,7 +51,7 @@ pub struct Repeat {
 pub(crate) struct Output {
     pub json: String,
     pub marks: Vec<Mark>,
-    pub repeats: Vec<Repeat>,
+    pub duplicate_keys: Vec<DuplicateKey>,
 }
 
 pub(crate) fn to_json(name: &Arc<str>, text: &str, dialect: Dialect) -> Result<Output, Error> {
@@ -65,16 +65,16 @@ pub(crate) fn to_json(name: &Arc<str>, text: &str, dialect: Dialect) -> Result<O
         at: Marker::new(0, 1, 0),
         json: Vec::new(),
         marks: Vec::new(),
-        repeats: Vec::new(),
+        duplicate_keys: Vec::new(),
         anchors: HashMap::new(),
         copied: 0,
         copy_limit: ALIAS_ALLOWANCE + text.len().saturating_mul(ALIAS_FACTOR),
     };
     if let Err(error) = transcoder.stream() {
-        return Err(transcoder.blame_template(text, error));
+        return Err(transcoder.detect_template(text, error));
     }
     let json = String::from_utf8(transcoder.json).map_err(|_| Location::file(name.clone()).error(Cause::Encoding))?;
-    Ok(Output { json, marks: transcoder.marks, repeats: transcoder.repeats })
+    Ok(Output { json, marks: transcoder.marks, duplicate_keys: transcoder.duplicate_keys })
 }
 
 /// Whether what follows `{{` is Helm's, which shows even inside quotes.
@@ -91,7 +91,7 @@ struct Transcoder<'a> {
     at: Marker,
     json: Vec<u8>,
     marks: Vec<Mark>,
-    repeats: Vec<Repeat>,
+    duplicate_keys: Vec<DuplicateKey>,
     anchors: HashMap<usize, Vec<u8>>,
     copied: usize,
     copy_limit: usize,
@@ -274,9 +274,13 @@ impl<'a> Transcoder<'a> {
         members.sort_by_key(|member| (&self.json[member.key.clone()], outranks(member)));
         for [earlier, later] in members.array_windows() {
             if self.json[earlier.key.clone()] == self.json[later.key.clone()] {
-                if self.repeats.len() < REPEATS_KEPT {
+                if self.duplicate_keys.len() < DUPLICATES_KEPT {
                     let key = String::from_utf8_lossy(&self.json[later.key.clone()]).into_owned();
-                    self.repeats.push(Repeat { key, merged: earlier.merged || later.merged, offset: later.key.start });
+                    self.duplicate_keys.push(DuplicateKey {
+                        key,
+                        merged: earlier.merged || later.merged,
+                        offset: later.key.start,
+                    });
                 }
                 self.json[earlier.key.start..earlier.end].fill(b' ');
             }
@@ -307,7 +311,7 @@ impl<'a> Transcoder<'a> {
     }
 
     /// Valid YAML may hold `{{`, as alert rules do, so only the lines that failed are searched for it.
-    fn blame_template(&self, text: &str, error: Error) -> Error {
+    fn detect_template(&self, text: &str, error: Error) -> Error {
         let (Cause::Yaml(_), Dialect::Kubernetes, Some(failed)) = (&error.cause, self.dialect, error.location.line)
         else {
             return error;

@@ -92,7 +92,7 @@ impl NodeAffinity {
 
     /// Whether no node but `node` can match.
     pub fn is_pinned_to(&self, node: &str) -> bool {
-        self.live_terms().all(|term| term.match_fields.iter().any(|field| is_pin(field, node)))
+        self.non_empty_terms().all(|term| term.match_fields.iter().any(|field| is_pin(field, node)))
     }
 
     /// This affinity narrowed to `node`, by the only edit that a gated pod allows: appending to
@@ -116,7 +116,7 @@ impl NodeAffinity {
     /// term with nothing to ask, so that every node passes.
     pub fn retaining(&self, keep: impl Fn(&Requirement) -> bool) -> Option<Self> {
         let mut terms = Vec::new();
-        for term in self.live_terms() {
+        for term in self.non_empty_terms() {
             let mut term = term.clone();
             term.match_expressions.retain(&keep);
             term.match_fields.retain(&keep);
@@ -135,7 +135,7 @@ impl NodeAffinity {
         self.terms.iter().flat_map(Term::requirements).any(|own| own == requirement)
     }
 
-    fn live_terms(&self) -> impl Iterator<Item = &Term> {
+    fn non_empty_terms(&self) -> impl Iterator<Item = &Term> {
         self.terms.iter().filter(|term| !term.is_empty())
     }
 }

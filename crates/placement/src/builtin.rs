@@ -13,15 +13,15 @@ use crate::admission::{Added, merge_tolerations};
 use crate::decode::nullable;
 use crate::{Effect, Labels, Placement, Toleration};
 
-/// DefaultTolerationSeconds: lets a pod outlast an unready node for a while, unless it has its own say.
+/// DefaultTolerationSeconds: lets a pod stay on an unready node for a while, unless it has its own toleration for that.
 pub fn tolerate_unready_nodes(placement: &mut Placement) -> Vec<Added> {
-    let has_say = |key: &str| {
+    let has_own = |key: &str| {
         placement
             .tolerations
             .iter()
             .any(|own| (own.key == key || own.key.is_empty()) && matches!(own.effect, Effect::NoExecute | Effect::Any))
     };
-    let lacking = unready().into_iter().filter(|default| !has_say(&default.key)).collect();
+    let lacking = unready().into_iter().filter(|default| !has_own(&default.key)).collect();
     append(placement, lacking)
 }
 

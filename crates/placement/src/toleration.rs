@@ -93,7 +93,7 @@ impl Toleration {
         matches!(self.operator, TolerationOperator::Other(_)) || self.matches_value(value)
     }
 
-    /// Whether this toleration allows all that `other` does, as Kubernetes judges when it merges
+    /// Whether this toleration allows all that `other` does, as Kubernetes decides when it merges
     /// tolerations or checks a whitelist.
     ///
     /// Like Kubernetes, it does not take an `other` without an operator for `Equal`, and compares no numbers.

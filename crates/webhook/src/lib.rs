@@ -7,7 +7,7 @@
 //! ```
 //!
 //! A review reads only memory, unless it names a namespace or a node that the cache has yet to see.
-//! Whatever keeps a review from being judged refuses it. Logs name no part of a pod but its namespace.
+//! Whatever keeps a review from being decided refuses it. Logs name no part of a pod but its namespace.
 
 mod admit;
 mod cache;
@@ -134,7 +134,7 @@ impl Webhook {
         let admitter = Admitter { options, config: config.current(), cache: Arc::clone(&cache) };
         let router = Arc::new(route::Router { admitter, companion, metrics: metrics.clone() });
 
-        // Tasks of their own, so that a long list or a slow disk does not hold up `accept`.
+        // These run as tasks of their own, so that a long list or a slow disk does not hold up `accept`.
         let mut background = tokio::task::JoinSet::new();
         let certificates = match tls {
             Certificates::Reloaded(files) => {
@@ -168,7 +168,7 @@ impl Webhook {
         };
         tokio::select! {
             () = server::serve(listener, certificates, router, &shutdown, lifetime) => {}
-            // These never return. A process that lost one would judge by stale rules for ever.
+            // These never return. A process that lost one would apply stale rules for ever.
             Some(Err(failure)) = background.join_next() => std::panic::resume_unwind(failure.into_panic()),
         }
     }

@@ -37,7 +37,7 @@ impl Metrics {
         let this = metrics.clone();
         registry.register("ready", "Whether this replica is ready for reviews", this.ready);
         registry.register("reviews", "Reviews answered", this.reviews);
-        registry.register("review_duration_seconds", "Time from a review's last byte to its answer", this.durations);
+        registry.register("review_duration_seconds", "Time from a review's last byte to its response", this.durations);
         registry.register("refusals", "Reasons to refuse, enforced or only warned of", this.refusals);
         registry.register("bad_requests", "Requests answered with an HTTP error", this.bad_requests);
         registry.register("lookups", "API calls made to answer a review", this.lookups);

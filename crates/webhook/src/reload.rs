@@ -71,14 +71,14 @@ impl<S: Source> Reloader<S> {
         }
     }
 
-    /// A change must stand for two polls: half of a file can be a valid file that restricts less.
+    /// A change is taken once two polls see it, because a half-written file can be a valid file that restricts less.
     fn poll(&mut self) {
         let previous = std::mem::replace(&mut self.polled, read_again(&self.loaded));
         if self.polled != previous || self.polled == self.loaded {
             return;
         }
         let (value, loaded) = load(&self.source);
-        // The load reads the files for itself, so it may have seen other contents than those that stood.
+        // The load reads the files for itself, so it may have seen other contents than the polls did.
         if read_again(&self.polled) != self.polled {
             return;
         }

@@ -1,4 +1,4 @@
-//! From an HTTP request to a review's answer.
+//! From an HTTP request to a review's response.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use crate::admit::Admitter;
 use crate::companion::Companion;
 use crate::metrics::Metrics;
-use crate::review::{Answer, Malformed};
+use crate::review::{AdmissionResponse, Malformed};
 
 /// The API server takes requests of up to 3 MiB, and the review of an update holds two objects.
 const MAX_BODY: usize = 16 << 20;
@@ -43,7 +43,7 @@ impl Route {
     }
 }
 
-/// Why a request got no verdict. The API server then applies the hook's failure policy.
+/// Why a request got an HTTP error in place of a review. The API server then applies the hook's failure policy.
 #[derive(Debug, thiserror::Error)]
 enum BadRequest {
     #[error("no such path; reviews go to {}", Route::ALL.map(Route::path).join(", "))]
@@ -111,26 +111,26 @@ impl Router {
         if !self.admitter.cache.is_synced() {
             timeout(SYNC_TIMEOUT, self.admitter.cache.synced()).await.map_err(|_| BadRequest::NotReady)?;
         }
-        let answer = match route {
+        let response = match route {
             Route::Mutate => self.admitter.mutate(&body).await?,
             Route::Validate => self.admitter.validate(&body).await?,
             Route::DaemonSets => self.companion.as_ref().ok_or(BadRequest::NoCompanion)?.review(&body).await?,
         };
-        let encoded = answer.encode();
-        self.record(route, &answer, start.elapsed());
+        let encoded = response.encode();
+        self.record(route, &response, start.elapsed());
         Ok(encoded)
     }
 
-    fn record(&self, route: Route, answer: &Answer<'_>, took: Duration) {
-        let (route, resource, operation) = (route.path(), answer.subject.label(), answer.operation.label());
+    fn record(&self, route: Route, response: &AdmissionResponse<'_>, took: Duration) {
+        let (route, resource, operation) = (route.path(), response.subject.label(), response.operation.label());
         let labels =
-            [("route", route), ("resource", resource), ("operation", operation), ("outcome", answer.outcome())];
+            [("route", route), ("resource", resource), ("operation", operation), ("outcome", response.outcome())];
         self.metrics.reviews.get_or_create(&labels).inc();
         self.metrics.durations.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
-        for (code, enforced) in answer.objections() {
+        for (code, enforced) in response.refusal_codes() {
             let mode = if enforced { "enforce" } else { "warn" };
             self.metrics.refusals.get_or_create(&[("code", code), ("mode", mode)]).inc();
-            let (uid, namespace) = (&*answer.uid, &*answer.namespace);
+            let (uid, namespace) = (&*response.uid, &*response.namespace);
             tracing::info!(
                 uid,
                 namespace,

@@ -21,20 +21,21 @@ use tokio_rustls::TlsAcceptor;
 use crate::reload::Current;
 use crate::route::Router;
 
-/// For the handshake, and again for the first request's headers.
-const OPENING: Duration = Duration::from_secs(10);
-/// Longer than the 90 s after which the API server drops an idle connection itself. If we closed
+/// The time for the handshake, and again for the first request's headers.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// This is longer than the 90 s after which the API server drops an idle connection itself. If we closed
 /// first, a review could be lost on its way in.
-const IDLE: Duration = Duration::from_mins(2);
-/// For the reviews in progress on a connection that is closing: time to read one, and to judge it.
-const CLOSING: Duration = Duration::from_secs(20);
+const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
+/// How long the reviews in progress on a closing connection get to be read and decided.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Accepts connections until `lifetime` ends, then waits for them to finish. `leaving` is its advance notice.
+/// Accepts connections until `lifetime` ends, then waits for them to finish.
+/// Once `stopping` is cancelled, clients are asked to close their connections.
 pub(crate) async fn serve(
     listener: TcpListener,
     tls: Current<ServerConfig>,
     router: Arc<Router>,
-    leaving: &Shutdown,
+    stopping: &Shutdown,
     lifetime: impl Future<Output = ()>,
 ) {
     let drain = Shutdown::new();
@@ -47,7 +48,7 @@ pub(crate) async fn serve(
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => {
                     let acceptor = TlsAcceptor::from(Arc::clone(&tls.borrow()));
-                    connections.spawn(connection(stream, acceptor, Arc::clone(&router), leaving.child_token(), drain.child_token()));
+                    connections.spawn(connection(stream, acceptor, Arc::clone(&router), stopping.child_token(), drain.child_token()));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -61,9 +62,15 @@ pub(crate) async fn serve(
     connections.join_all().await;
 }
 
-async fn connection(stream: TcpStream, acceptor: TlsAcceptor, router: Arc<Router>, leaving: Shutdown, drain: Shutdown) {
+async fn connection(
+    stream: TcpStream,
+    acceptor: TlsAcceptor,
+    router: Arc<Router>,
+    stopping: Shutdown,
+    drain: Shutdown,
+) {
     let (peer, _) = (stream.peer_addr().ok(), stream.set_nodelay(true));
-    let stream = match drain.run_until_cancelled(timeout(OPENING, acceptor.accept(stream))).await {
+    let stream = match drain.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))).await {
         Some(Ok(Ok(stream))) => stream,
         // A port check hangs up unannounced. Anything else is most likely a wrong caBundle.
         Some(Ok(Err(error))) if error.kind() == std::io::ErrorKind::InvalidData => {
@@ -77,7 +84,7 @@ async fn connection(stream: TcpStream, acceptor: TlsAcceptor, router: Arc<Router
         active.store(true, Ordering::Relaxed);
         let router = Arc::clone(&router);
         // HTTP/1.1 has no other safe way to end a busy connection: closing between requests can lose the next.
-        let is_last = leaving.is_cancelled() && request.version() == Version::HTTP_11;
+        let is_last = stopping.is_cancelled() && request.version() == Version::HTTP_11;
         async move {
             let mut response = router.respond(request).await;
             if is_last {
@@ -90,9 +97,9 @@ async fn connection(stream: TcpStream, acceptor: TlsAcceptor, router: Arc<Router
     builder.http1().auto_date_header(false).http2().auto_date_header(false);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let quiet = async {
-        sleep(OPENING).await;
+        sleep(HANDSHAKE_TIMEOUT).await;
         while active.swap(false, Ordering::Relaxed) {
-            sleep(IDLE).await;
+            sleep(IDLE_TIMEOUT).await;
         }
     };
     tokio::select! {
@@ -102,7 +109,7 @@ async fn connection(stream: TcpStream, acceptor: TlsAcceptor, router: Arc<Router
         () = quiet => {}
         () = drain.cancelled() => {
             connection.as_mut().graceful_shutdown();
-            _ = timeout(CLOSING, connection).await;
+            _ = timeout(DRAIN_TIMEOUT, connection).await;
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Keeps the status of each policy true.
+//! Keeps the status of each policy up to date.
 //!
 //! Every replica does this, with no leader. They compute the same status from the same cluster, and
 //! write it only where it differs, conditional on the version that they read. So one write wins,
-//! and a settled cluster sees none.
+//! and nothing is written while nothing changes.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cluster::{Client, Patch, Request, Resource};
-use berth_placement::policy::{PolicyStatus, survey};
+use berth_placement::policy::{PolicyStatus, evaluate};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -20,30 +20,30 @@ use crate::off_thread;
 
 /// The least time that changes are gathered for. Up to as much again is added at random, so that
 /// one replica usually goes first and the others find nothing to do.
-const GATHER: Duration = Duration::from_millis(300);
+const BATCH_DELAY: Duration = Duration::from_millis(300);
 /// How long to wait before writing the same status again, after a failure or after someone undid
-/// it. Replicas that disagree, as one with a broken watch might, can fight no faster.
-const REPEAT: Duration = Duration::from_secs(10);
+/// it. Replicas that disagree, as one with a broken watch might, overwrite each other no more often than this.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 const BETWEEN_WRITES: Duration = Duration::from_millis(20);
 
 pub(crate) async fn write_forever(cache: Arc<Cache>, client: Client, metrics: Metrics) -> Infallible {
     cache.synced().await;
-    let mut recent = Recent::default();
+    let mut recent = RecentWrites::default();
     let mut cost = Duration::ZERO;
     loop {
-        // However large and busy the cluster, surveys take a twentieth of a core at most.
-        sleep(GATHER.mul_f64(1.0 + fastrand::f64()).max(cost * 20)).await;
+        // However large and busy the cluster, computing statuses takes a twentieth of a core at most.
+        sleep(BATCH_DELAY.mul_f64(1.0 + fastrand::f64()).max(cost * 20)).await;
         let start = Instant::now();
         let snapshot = Some(cache.read()).filter(|state| !state.policies.is_empty()).map(|state| state.clone());
         let stale = off_thread(move || snapshot.as_ref().map(stale_statuses).unwrap_or_default()).await;
         cost = start.elapsed();
 
-        let settled = stale.is_empty();
+        let is_up_to_date = stale.is_empty();
         recent.forget_old();
         for (stored, status) in stale {
             let current =
                 cache.read().policies.get(&stored.policy.name).is_some_and(|now| now.version == stored.version);
-            if current && recent.admits(&stored, &status) {
+            if current && recent.record_if_new(&stored, &status) {
                 let result = write(&client, &stored, &status).await;
                 metrics.status_writes.get_or_create(&[("result", result)]).inc();
                 sleep(BETWEEN_WRITES).await;
@@ -51,20 +51,20 @@ pub(crate) async fn write_forever(cache: Arc<Cache>, client: Client, metrics: Me
         }
         tokio::select! {
             () = cache.changed.notified() => {}
-            () = sleep(REPEAT), if !settled => {}
+            () = sleep(RETRY_DELAY), if !is_up_to_date => {}
         }
     }
 }
 
 fn stale_statuses(state: &State) -> Vec<(Arc<StoredPolicy>, PolicyStatus)> {
     let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-    let mut found = survey(
+    let mut found = evaluate(
         state.policies.values().map(|stored| &stored.policy),
         state.scopes.iter().map(|(name, scope)| (name.as_str(), scope.policies.as_slice())),
         state.nodes.values().map(Arc::as_ref),
     );
     let outdated = state.policies.iter().filter_map(|(name, stored)| {
-        let status = found.remove(name.as_str())?.stamped(stored.generation, &stored.status, &now);
+        let status = found.remove(name.as_str())?.with_condition(stored.generation, &stored.status, &now);
         (status != stored.status).then(|| (Arc::clone(stored), status))
     });
     outdated.collect()
@@ -87,15 +87,15 @@ async fn write(client: &Client, stored: &StoredPolicy, status: &PolicyStatus) ->
 
 /// This replica's latest attempt for each policy, by UID.
 #[derive(Default)]
-struct Recent(HashMap<String, (Instant, PolicyStatus)>);
+struct RecentWrites(HashMap<String, (Instant, PolicyStatus)>);
 
-impl Recent {
+impl RecentWrites {
     fn forget_old(&mut self) {
-        self.0.retain(|_, (when, _)| when.elapsed() < REPEAT);
+        self.0.retain(|_, (when, _)| when.elapsed() < RETRY_DELAY);
     }
 
-    /// Whether `status` is not a repeat. If so, it is noted.
-    fn admits(&mut self, stored: &StoredPolicy, status: &PolicyStatus) -> bool {
+    /// Records `status` and returns true, unless it repeats the latest attempt.
+    fn record_if_new(&mut self, stored: &StoredPolicy, status: &PolicyStatus) -> bool {
         // The condition follows from the rest, and its time would make every attempt look new.
         let status = PolicyStatus { conditions: Vec::new(), ..status.clone() };
         let is_new = self.0.get(&stored.uid).is_none_or(|(_, last)| *last != status);

@@ -3,9 +3,9 @@
 use berth_manifest::{Node, closest, did_you_mean};
 
 use super::Format;
-use crate::Reading;
+use crate::Collected;
 use crate::finding::Impact;
-use crate::schema::{Decoder, Kind, Type, items, place, text};
+use crate::schema::{Decoder, Kind, Type, field_or_parent, items, text};
 
 const TYPES: [&str; 4] = ["Server", "Namespace", "User", "SourceAndObject"];
 const LIMIT: Type =
@@ -18,9 +18,9 @@ pub(super) const FORMAT: Format = Format {
     rules,
 };
 
-fn rules(node: Node<'_>, Reading { findings, .. }: &mut Reading) {
+fn rules(node: Node<'_>, Collected { findings, .. }: &mut Collected) {
     if items(node, "limits").next().is_none() {
-        findings.add(Impact::Fatal, place(node, "limits"), "EventRateLimit needs at least one limit");
+        findings.add(Impact::Fatal, field_or_parent(node, "limits"), "EventRateLimit needs at least one limit");
     }
     for limit in items(node, "limits") {
         let number = |name| FORMAT.decoder.field(limit, name).map_or(Ok(0), |value| value.json().parse::<i32>());
@@ -28,10 +28,10 @@ fn rules(node: Node<'_>, Reading { findings, .. }: &mut Reading) {
         if !TYPES.contains(&&*scope) {
             let message =
                 format!("type {scope:?} is none of {}{}", TYPES.join(", "), did_you_mean(closest(&scope, TYPES)));
-            findings.add(Impact::Fatal, place(limit, "type"), message);
+            findings.add(Impact::Fatal, field_or_parent(limit, "type"), message);
         }
         for name in ["qps", "burst"].into_iter().filter(|name| number(name).is_ok_and(|value| value <= 0)) {
-            findings.add(Impact::Fatal, place(limit, name), format!("{name} must be set, and above 0"));
+            findings.add(Impact::Fatal, field_or_parent(limit, name), format!("{name} must be set, and above 0"));
         }
         let (impact, message) = match number("cacheSize") {
             Ok(0) | Err(_) => continue,
@@ -39,6 +39,6 @@ fn rules(node: Node<'_>, Reading { findings, .. }: &mut Reading) {
             Ok(..0) => (Impact::Fatal, "cacheSize must not be negative"),
             Ok(_) => continue,
         };
-        findings.add(impact, place(limit, "cacheSize"), message);
+        findings.add(impact, field_or_parent(limit, "cacheSize"), message);
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use berth_manifest::Node;
 
 use super::Format;
-use crate::Reading;
+use crate::Collected;
 use crate::finding::Impact;
 use crate::reference::{Reference, Target};
 use crate::schema::{Decoder, IMAGE_POLICY_KEY, Type};
@@ -25,7 +25,7 @@ const DURATIONS: [(&str, i64, &str); 3] =
 pub(super) const FORMAT: Format =
     Format { kinds: &[], decoder: Decoder::Unversioned, fields: Type::Record(&[(IMAGE_POLICY_KEY, SECTION)]), rules };
 
-fn rules(node: Node<'_>, Reading { references, findings, .. }: &mut Reading) {
+fn rules(node: Node<'_>, Collected { references, findings, .. }: &mut Collected) {
     let section = FORMAT.decoder.field(node, IMAGE_POLICY_KEY);
     let field = |name| section.and_then(|section| FORMAT.decoder.field(section, name));
     for (name, most, unit) in DURATIONS {

@@ -13,7 +13,7 @@ use berth_manifest::Node;
 use super::file::{File, Parsed};
 use super::finding::Impact;
 use super::schema::{Decoder, Kind, Type, has_kind};
-use super::{Plugin, Reading};
+use super::{Collected, Plugin};
 
 /// How a plugin reads its settings.
 struct Format {
@@ -22,7 +22,7 @@ struct Format {
     decoder: Decoder,
     fields: Type,
     /// Checks the values. Those of the wrong type have been reported, and are passed over.
-    rules: fn(Node<'_>, &mut Reading),
+    rules: fn(Node<'_>, &mut Collected),
 }
 
 impl Plugin {
@@ -51,50 +51,50 @@ impl Plugin {
     }
 
     /// Reads settings that are inline.
-    pub(super) fn read(self, node: Node<'_>, reading: &mut Reading) {
-        self.as_the_server_does(reading, |reading| self.read_fields(node, reading));
+    pub(super) fn read(self, node: Node<'_>, collected: &mut Collected) {
+        self.warn_only_if_unread(collected, |collected| self.read_fields(node, collected));
     }
 
     /// Reads a file of its own.
-    pub(super) fn read_file(self, file: &File, reading: &mut Reading) {
-        self.as_the_server_does(reading, |reading| {
+    pub(super) fn read_file(self, file: &File, collected: &mut Collected) {
+        self.warn_only_if_unread(collected, |collected| {
             let impact = self.format().decoder.failure();
-            match file.parse(&mut reading.findings) {
-                Err(error) => reading.findings.add_error(impact, error),
+            match file.parse(&mut collected.findings) {
+                Err(error) => collected.findings.add_error(impact, error),
                 Ok(parsed) => {
                     if let Some(document) = parsed.document() {
-                        return self.read_document(&parsed, document, reading);
+                        return self.read_document(&parsed, document, collected);
                     }
                     // A comment is enough to make PodSecurity look for a kind.
                     let impact = if self == Self::PodSecurity && file.is_empty() { Impact::Misleading } else { impact };
                     let hint = self.kind().map(|kind| format!("; write at least {kind}")).unwrap_or_default();
-                    reading.findings.add_at(impact, file.location(), format!("the file holds no settings{hint}"));
+                    collected.findings.add_at(impact, file.location(), format!("the file holds no settings{hint}"));
                 }
             }
         });
     }
 
-    pub(super) fn read_document(self, parsed: &Parsed<'_>, document: Node<'_>, reading: &mut Reading) {
-        parsed.note_form(self.format().decoder, &mut reading.findings);
-        self.read_fields(document, reading);
+    pub(super) fn read_document(self, parsed: &Parsed<'_>, document: Node<'_>, collected: &mut Collected) {
+        parsed.check_encoding_and_documents(self.format().decoder, &mut collected.findings);
+        self.read_fields(document, collected);
     }
 
-    fn read_fields(self, node: Node<'_>, reading: &mut Reading) {
+    fn read_fields(self, node: Node<'_>, collected: &mut Collected) {
         let Format { kinds, decoder, fields, rules } = self.format();
-        if kinds.is_empty() || has_kind(node, kinds, &mut reading.findings) {
-            decoder.conform("the configuration", node, *fields, &mut reading.findings);
-            rules(node, reading);
+        if kinds.is_empty() || has_kind(node, kinds, &mut collected.findings) {
+            decoder.check_type("the configuration", node, *fields, &mut collected.findings);
+            rules(node, collected);
         }
     }
 
     /// The policy plugins of 1.34 never look at their settings, so no fault in those stops it.
-    fn as_the_server_does(self, reading: &mut Reading, read: impl FnOnce(&mut Reading)) {
+    fn warn_only_if_unread(self, collected: &mut Collected, read: impl FnOnce(&mut Collected)) {
         if !matches!(self, Self::MutatingAdmissionPolicy | Self::ValidatingAdmissionPolicy) {
-            return read(reading);
+            return read(collected);
         }
-        let mut unread = Reading::default();
+        let mut unread = Collected::default();
         read(&mut unread);
-        reading.references.append(&mut unread.references);
-        reading.findings.add_unread(unread.findings);
+        collected.references.append(&mut unread.references);
+        collected.findings.add_unread(unread.findings);
     }
 }

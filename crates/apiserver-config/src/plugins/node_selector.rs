@@ -5,7 +5,7 @@ use berth_placement::admission::{SELECTOR_ANNOTATION, SelectorConfig, is_namespa
 use berth_placement::format_labels;
 
 use super::Format;
-use crate::Reading;
+use crate::Collected;
 use crate::finding::{Findings, Impact};
 use crate::schema::{DEFAULT_SELECTOR_KEY as DEFAULT, Decoder, NODE_SELECTOR_KEY, Type};
 
@@ -16,7 +16,7 @@ pub(super) const FORMAT: Format = Format {
     rules,
 };
 
-fn rules(node: Node<'_>, Reading { config, findings, .. }: &mut Reading) {
+fn rules(node: Node<'_>, Collected { config, findings, .. }: &mut Collected) {
     let mut keys = node.members().peekable();
     if keys.peek().is_some() && !keys.any(|(key, _)| closest(&key, [NODE_SELECTOR_KEY]).is_some()) {
         findings.add(Impact::Broken, node, format!("{NODE_SELECTOR_KEY} is missing, so no selector applies"));

@@ -6,9 +6,9 @@ use berth_manifest::{Node, Shape, closest, did_you_mean};
 use berth_placement::admission::{is_namespace, is_subdomain};
 
 use super::Format;
-use crate::Reading;
+use crate::Collected;
 use crate::finding::{Findings, Impact};
-use crate::schema::{Decoder, Kind, Type, items, place, text};
+use crate::schema::{Decoder, Kind, Type, field_or_parent, items, text};
 
 const KIND: Kind = Kind { api_version: "pod-security.admission.config.k8s.io/v1", kind: "PodSecurityConfiguration" };
 const LEVELS: [&str; 3] = ["privileged", "baseline", "restricted"];
@@ -38,20 +38,20 @@ pub(super) const FORMAT: Format = Format {
     rules,
 };
 
-fn rules(node: Node<'_>, Reading { findings, .. }: &mut Reading) {
+fn rules(node: Node<'_>, Collected { findings, .. }: &mut Collected) {
     if let Some(defaults) = node.get("defaults") {
         for mode in ["enforce", "audit", "warn"] {
             let level = text(defaults, mode);
             if !level.is_empty() && !LEVELS.contains(&&*level) {
                 let hint = did_you_mean(closest(&level, LEVELS));
                 let message = format!("{mode} is {level:?}, which is none of {}{hint}", LEVELS.join(", "));
-                findings.add(Impact::Fatal, place(defaults, mode), message);
+                findings.add(Impact::Fatal, field_or_parent(defaults, mode), message);
             }
             let field = format!("{mode}-version");
             let version = text(defaults, &field);
             if !is_version(&version) {
                 let message = format!("{field} is {version:?}, but must be \"latest\" or like \"v1.34\"");
-                findings.add(Impact::Fatal, place(defaults, &field), message);
+                findings.add(Impact::Fatal, field_or_parent(defaults, &field), message);
             }
         }
     }

@@ -3,9 +3,9 @@
 use berth_manifest::{Node, closest, did_you_mean};
 
 use super::Format;
-use crate::Reading;
+use crate::Collected;
 use crate::finding::Impact;
-use crate::schema::{Decoder, Kind, Type, items, place, text};
+use crate::schema::{Decoder, Kind, Type, field_or_parent, items, text};
 
 const SCOPES: [&str; 7] = [
     "Terminating",
@@ -41,7 +41,7 @@ pub(super) const FORMAT: Format = Format {
     rules,
 };
 
-fn rules(node: Node<'_>, Reading { findings, .. }: &mut Reading) {
+fn rules(node: Node<'_>, Collected { findings, .. }: &mut Collected) {
     for limited in items(node, "limitedResources") {
         if text(limited, "resource").is_empty() {
             findings.add(Impact::Fatal, limited, "a limited resource needs `resource`, such as pods");
@@ -54,7 +54,7 @@ fn rules(node: Node<'_>, Reading { findings, .. }: &mut Reading) {
                 if !known.contains(&&*value) {
                     let hint = did_you_mean(closest(&value, known.iter().copied()));
                     let message = format!("{field} {value:?} is none of {}{hint}", known.join(", "));
-                    findings.add(Impact::Broken, place(scope, field), message);
+                    findings.add(Impact::Broken, field_or_parent(scope, field), message);
                 }
             };
             expect("scopeName", &SCOPES);

@@ -5,9 +5,9 @@ use berth_placement::admission::{MAX_LIST_LENGTH, TolerationConfig, usual_tolera
 use berth_placement::{Toleration, TolerationOperator, daemon};
 
 use super::Format;
-use crate::Reading;
+use crate::Collected;
 use crate::finding::{Findings, Impact};
-use crate::schema::{Decoder, Kind, Type, items, place};
+use crate::schema::{Decoder, Kind, Type, field_or_parent, items};
 
 const TOLERATIONS: Type = Type::List(&Type::Record(&[
     ("key", Type::Text),
@@ -29,7 +29,7 @@ pub(super) const FORMAT: Format = Format {
     rules,
 };
 
-fn rules(node: Node<'_>, Reading { config, findings, .. }: &mut Reading) {
+fn rules(node: Node<'_>, Collected { config, findings, .. }: &mut Collected) {
     let (places, default): (Vec<_>, Vec<_>) = list(node, "default", findings).into_iter().unzip();
     let whitelist: Vec<_> = list(node, "whitelist", findings).into_iter().map(|(_, entry)| entry).collect();
     let is_refused = |toleration: &Toleration| !whitelist.is_empty() && !whitelist.iter().any(|w| w.covers(toleration));
@@ -49,7 +49,7 @@ fn rules(node: Node<'_>, Reading { config, findings, .. }: &mut Reading) {
         tolerations.filter(is_refused).map(|toleration| toleration.to_string()).collect::<Vec<_>>().join(", ")
     };
     let (for_all, for_daemons) = (missing(&mut usual_tolerations()), missing(&mut daemon::tolerations(true)));
-    let at = place(node, "whitelist");
+    let at = field_or_parent(node, "whitelist");
     if !for_all.is_empty() {
         let message =
             format!("kube-apiserver refuses ordinary pods over tolerations that it adds itself; allow {for_all}");
@@ -86,7 +86,7 @@ fn list<'a>(node: Node<'a>, name: &str, findings: &mut Findings) -> Vec<(Node<'a
     }
     if list.len() > MAX_LIST_LENGTH {
         let message = format!("{name} is longer than Berth's limit of {MAX_LIST_LENGTH} tolerations");
-        findings.add(Impact::Broken, place(node, name), message);
+        findings.add(Impact::Broken, field_or_parent(node, name), message);
         list.clear();
     }
     list

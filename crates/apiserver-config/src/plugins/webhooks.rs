@@ -3,10 +3,10 @@
 use berth_manifest::Node;
 
 use super::Format;
-use crate::Reading;
+use crate::Collected;
 use crate::finding::Impact;
 use crate::reference::{NO_FILE, Reference, Target};
-use crate::schema::{Decoder, Kind, Type, place, text};
+use crate::schema::{Decoder, Kind, Type, field_or_parent, text};
 
 const API_VERSION: &str = "apiserver.config.k8s.io/v1";
 
@@ -22,9 +22,9 @@ pub(super) const WEBHOOK: Format = Format {
         ("kubeConfigFile", Type::Text),
         ("staticManifestsDir", Type::Text),
     ]),
-    rules: |node, reading| {
-        credentials(node, reading);
-        manifests(node, reading);
+    rules: |node, collected| {
+        credentials(node, collected);
+        manifests(node, collected);
     },
 };
 
@@ -40,8 +40,8 @@ pub(super) const VALIDATING_POLICY: Format = Format {
     ..MUTATING_POLICY
 };
 
-fn credentials(node: Node<'_>, Reading { references, findings, .. }: &mut Reading) {
-    let (path, at) = (text(node, "kubeConfigFile"), place(node, "kubeConfigFile"));
+fn credentials(node: Node<'_>, Collected { references, findings, .. }: &mut Collected) {
+    let (path, at) = (text(node, "kubeConfigFile"), field_or_parent(node, "kubeConfigFile"));
     if path.starts_with('/') {
         references.push(Reference { target: Target::Credentials, path: path.into(), location: at.location() });
     } else {
@@ -49,8 +49,8 @@ fn credentials(node: Node<'_>, Reading { references, findings, .. }: &mut Readin
     }
 }
 
-fn manifests(node: Node<'_>, Reading { references, findings, .. }: &mut Reading) {
-    let (path, at) = (text(node, "staticManifestsDir"), place(node, "staticManifestsDir"));
+fn manifests(node: Node<'_>, Collected { references, findings, .. }: &mut Collected) {
+    let (path, at) = (text(node, "staticManifestsDir"), field_or_parent(node, "staticManifestsDir"));
     if path.starts_with('/') {
         let message = "staticManifestsDir is silently ignored before Kubernetes 1.36, and then needs the feature gate \
                        ManifestBasedAdmissionControlConfig";

@@ -1,7 +1,7 @@
 //! From kubespray's variables to configuration files.
 //!
 //! Only the list of enabled plugins decides which files there are. Each plugin's file is built
-//! from the rows of one table, then judged by the rules that [`check`](super::check) applies, and
+//! from the rows of one table, then validated by the rules that [`check`](super::check) applies, and
 //! what those find is reported at the variable that it came from.
 
 mod folder;
@@ -21,7 +21,7 @@ use self::value::Value;
 use self::variables::Variables;
 use super::finding::Impact;
 use super::reference::Reference;
-use super::{Plugin, Reading, Switches, envelope};
+use super::{Collected, EnabledPlugins, Plugin, top_file};
 use berth_manifest::Source;
 use berth_manifest::{Error, Location, printable, yaml};
 
@@ -45,7 +45,7 @@ pub enum Layout {
 #[derive(Clone, Debug)]
 pub struct Request {
     /// Plugins named on the command line. A list that is given replaces its variable.
-    pub switches: Switches,
+    pub enabled: EnabledPlugins,
     /// Files or folders of variables. The later wins.
     pub variables: Vec<PathBuf>,
     /// One file or several.
@@ -71,54 +71,54 @@ pub struct Rendered {
     /// What makes the API server use them.
     pub setup: ServerSetup,
     /// Settings that have no effect, or not the one expected.
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<Diagnostic>,
 }
 
-/// Something to say about the variables.
+/// An error or a warning about the variables.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct Remark {
+pub struct Diagnostic {
     /// Absent when the variable is not set at all.
     location: Option<Location>,
     message: String,
 }
 
-impl fmt::Display for Remark {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.location.iter().try_for_each(|location| write!(f, "{location}: "))?;
         f.write_str(&printable(&self.message))
     }
 }
 
-impl Remark {
+impl Diagnostic {
     fn new(message: impl Into<String>) -> Self {
         Self { location: None, message: message.into() }
     }
 }
 
-impl From<Error> for Remark {
+impl From<Error> for Diagnostic {
     fn from(error: Error) -> Self {
         Self { location: Some(error.location), message: error.cause.to_string() }
     }
 }
 
-impl From<serde_json::Error> for Remark {
+impl From<serde_json::Error> for Diagnostic {
     fn from(error: serde_json::Error) -> Self {
         Self::new(format!("cannot write YAML: {error}"))
     }
 }
 
 /// Renders the files, or says why kube-apiserver would refuse or ignore a setting.
-pub fn render(request: &Request) -> Result<Rendered, Remark> {
+pub fn render(request: &Request) -> Result<Rendered, Diagnostic> {
     let sources = variables::read(&request.variables)?;
     let mut warnings = Vec::new();
     let variables = Variables::new(&sources, &mut warnings)?;
-    let switches = selection::switches(&request.switches, &variables, &mut warnings)?;
-    selection::warn_of_unused(&switches, &variables, &mut warnings)?;
+    let enabled = selection::enabled_plugins(&request.enabled, &variables, &mut warnings)?;
+    selection::warn_of_unused(&enabled, &variables, &mut warnings)?;
 
     let (mut files, mut entries, mut references) = (Vec::new(), Vec::new(), Vec::new());
-    for plugin in Plugin::ALL.into_iter().filter(|plugin| switches.names(plugin.name())) {
+    for plugin in Plugin::ALL.into_iter().filter(|plugin| enabled.names(plugin.name())) {
         let document = settings::document(plugin, &variables)?;
-        references.extend(judge(plugin, &document, &mut warnings)?);
+        references.extend(validate(plugin, &document, &mut warnings)?);
         let place = match request.layout {
             Layout::Inline => ("configuration", document),
             Layout::Files => {
@@ -128,11 +128,11 @@ pub fn render(request: &Request) -> Result<Rendered, Remark> {
         };
         entries.push(Value::map([("name", Value::text(plugin.name())), place]));
     }
-    let mut top = Value::header(Some(envelope::KIND));
+    let mut top = Value::header(Some(top_file::KIND));
     top.set(&["plugins"], Value::list(entries));
     files.push(file(TOP_FILE.to_owned(), &top)?);
 
-    let setup = ServerSetup::new(&switches, &request.folders, &variables, &references)?;
+    let setup = ServerSetup::new(&enabled, &request.folders, &variables, &references)?;
     Ok(Rendered { files, setup, warnings })
 }
 
@@ -140,29 +140,29 @@ fn file_name(plugin: Plugin) -> String {
     format!("{}.yaml", plugin.name().to_lowercase())
 }
 
-fn file(name: String, document: &Value) -> Result<RenderedFile, Remark> {
+fn file(name: String, document: &Value) -> Result<RenderedFile, Diagnostic> {
     Ok(RenderedFile { name, text: format!("{MARKER}\n{}", yaml::to_string(document)?) })
 }
 
 /// Reads `document` as the plugin would, and returns the files that it names.
-fn judge(plugin: Plugin, document: &Value, warnings: &mut Vec<Remark>) -> Result<Vec<Reference>, Remark> {
+fn validate(plugin: Plugin, document: &Value, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Reference>, Diagnostic> {
     let (json, origins) = document.to_traced_json();
     let source = Source::parse(plugin.name(), json)?;
-    let mut reading = Reading::default();
-    source.documents().for_each(|node| plugin.read(node, &mut reading));
-    for (impact, finding) in reading.findings.into_list() {
+    let mut collected = Collected::default();
+    source.documents().for_each(|node| plugin.read(node, &mut collected));
+    for (impact, finding) in collected.findings.into_list() {
         let origin = finding.location.line.and_then(|line| *origins.get(line - 1)?);
-        let remark = match origin {
-            Some(origin) => origin.remark(&finding.message),
-            None => Remark::new(format!("{plugin}: {}", finding.message)),
+        let diagnostic = match origin {
+            Some(origin) => origin.diagnostic(&finding.message),
+            None => Diagnostic::new(format!("{plugin}: {}", finding.message)),
         };
         match impact {
-            _ if impact.stops_berth() => return Err(remark),
+            _ if impact.stops_berth() => return Err(diagnostic),
             Impact::Note => {}
-            _ => warnings.push(remark),
+            _ => warnings.push(diagnostic),
         }
     }
-    Ok(reading.references)
+    Ok(collected.references)
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use berth_manifest::{printable, yaml};
 use serde::Serialize;
 
 use super::variables::Variables;
-use super::{Remark, TOP_FILE};
-use crate::Switches;
+use super::{Diagnostic, TOP_FILE};
+use crate::EnabledPlugins;
 use crate::mounts::clean;
 use crate::reference::{NO_FILE, Reference, Target};
 
@@ -56,17 +56,17 @@ enum PathType {
 
 impl ServerSetup {
     pub(super) fn new(
-        switches: &Switches,
+        enabled: &EnabledPlugins,
         folders: &Folders,
         variables: &Variables<'_>,
         references: &[Reference],
-    ) -> Result<Self, Remark> {
+    ) -> Result<Self, Diagnostic> {
         let folder = |given: &Option<PathBuf>| given.clone().map_or_else(|| default_folder(variables), Ok);
         // The kubelet refuses a pod whose hostPath holds `..`, and this pod is the API server.
         let (host, container) = (clean(&folder(&folders.host)?), clean(&folder(&folders.container)?));
         let arguments = [
-            ("enable-admission-plugins", switches.enable.as_deref().unwrap_or_default().join(",")),
-            ("disable-admission-plugins", switches.disabled().join(",")),
+            ("enable-admission-plugins", enabled.enable.as_deref().unwrap_or_default().join(",")),
+            ("disable-admission-plugins", enabled.disabled().join(",")),
             ("admission-control-config-file", container.join(TOP_FILE).to_string_lossy().into_owned()),
         ];
         let mut setup = Self {
@@ -74,7 +74,7 @@ impl ServerSetup {
                 .map(|(name, value)| Argument { name, value })
                 .collect(),
             extra_volumes: Vec::new(),
-            drops_node_restriction: !switches.names("NodeRestriction"),
+            drops_node_restriction: !enabled.names("NodeRestriction"),
         };
         setup.mount(host, container, PathType::Directory);
         for Reference { target, path, .. } in references {
@@ -115,10 +115,10 @@ impl ServerSetup {
     }
 }
 
-fn default_folder(variables: &Variables<'_>) -> Result<PathBuf, Remark> {
+fn default_folder(variables: &Variables<'_>) -> Result<PathBuf, Diagnostic> {
     match variables.text("kube_config_dir")? {
         None => Ok(Path::new("/etc/kubernetes").join(VOLUME)),
         Some((_, folder)) if folder.starts_with('/') => Ok(Path::new(&folder).join(VOLUME)),
-        Some((value, _)) => Err(value.remark("expected an absolute path")),
+        Some((value, _)) => Err(value.diagnostic("expected an absolute path")),
     }
 }

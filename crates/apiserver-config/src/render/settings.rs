@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::Remark;
+use super::Diagnostic;
 use super::value::{Data, Value};
 use super::variables::Variables;
 use crate::Plugin;
@@ -118,7 +118,7 @@ pub(super) const SETTINGS: &[Setting] = settings! {
 };
 
 /// The plugin's configuration. It has its header even when nothing is set.
-pub(super) fn document(plugin: Plugin, variables: &Variables<'_>) -> Result<Value, Remark> {
+pub(super) fn document(plugin: Plugin, variables: &Variables<'_>) -> Result<Value, Diagnostic> {
     let mut document = Value::header(plugin.kind());
     if is_switched_off(plugin, variables)? {
         return Ok(document);
@@ -128,7 +128,10 @@ pub(super) fn document(plugin: Plugin, variables: &Variables<'_>) -> Result<Valu
             (Some(value), _) => setting.form.apply(value)?,
             (None, Unset::Omitted) => continue,
             (None, Unset::Required) => {
-                return Err(Remark::new(format!("{plugin} cannot start without settings; set {}", setting.variable)));
+                return Err(Diagnostic::new(format!(
+                    "{plugin} cannot start without settings; set {}",
+                    setting.variable
+                )));
             }
             (None, Unset::Text(text)) => Value::text(text),
             (None, Unset::List(items)) => Value::list(items.iter().copied().map(Value::text).collect()),
@@ -140,12 +143,12 @@ pub(super) fn document(plugin: Plugin, variables: &Variables<'_>) -> Result<Valu
 }
 
 /// kubespray writes PodSecurity's settings only when a variable of its own says so.
-pub(super) fn is_switched_off(plugin: Plugin, variables: &Variables<'_>) -> Result<bool, Remark> {
+pub(super) fn is_switched_off(plugin: Plugin, variables: &Variables<'_>) -> Result<bool, Diagnostic> {
     if plugin != Plugin::PodSecurity {
         return Ok(false);
     }
     let Some(switch) = variables.get(USE_POD_SECURITY)? else { return Ok(true) };
-    Ok(!boolean(&switch).ok_or_else(|| switch.remark("expected true or false"))?)
+    Ok(!boolean(&switch).ok_or_else(|| switch.diagnostic("expected true or false"))?)
 }
 
 pub(super) fn boolean(value: &Value) -> Option<bool> {
@@ -155,7 +158,7 @@ pub(super) fn boolean(value: &Value) -> Option<bool> {
     }
 }
 
-fn cluster_version(variables: &Variables<'_>) -> Result<Value, Remark> {
+fn cluster_version(variables: &Variables<'_>) -> Result<Value, Diagnostic> {
     for variable in ["kube_major_version", "kube_version"] {
         if let Some((value, version)) = variables.text(variable)? {
             let minor: Vec<_> = version.trim_start_matches('v').split('.').take(2).collect();
@@ -166,7 +169,7 @@ fn cluster_version(variables: &Variables<'_>) -> Result<Value, Remark> {
 }
 
 impl Form {
-    fn apply(self, value: Value) -> Result<Value, Remark> {
+    fn apply(self, value: Value) -> Result<Value, Diagnostic> {
         match (self, value.data) {
             (Self::RateLimits, Data::Map(limits)) => {
                 let limits = limits.into_iter().map(|(_, limit)| rate_limit(limit)).collect();
@@ -176,12 +179,13 @@ impl Form {
                 if namespaces.iter().any(|(name, _)| name == DEFAULT_SELECTOR_KEY) =>
             {
                 let value = Value { data: Data::Map(namespaces), ..value };
-                Err(value.remark(&format!("{DEFAULT_SELECTOR_KEY} is not a namespace, and has a variable of its own")))
+                Err(value
+                    .diagnostic(&format!("{DEFAULT_SELECTOR_KEY} is not a namespace, and has a variable of its own")))
             }
             (Self::Same, data) | (Self::Whitelists, data @ Data::Map(_)) => Ok(Value { data, ..value }),
             (Self::Unquoted, data) => Ok(unquote(Value { data, ..value })),
             (Self::Whitelists | Self::RateLimits, data) => {
-                Err(Value { data, ..value }.remark("expected a map, by name"))
+                Err(Value { data, ..value }.diagnostic("expected a map, by name"))
             }
         }
     }

@@ -13,11 +13,12 @@ fn run(plugins: &str, files: &[&str], layout: Layout) -> Result<(Rendered, Vec<S
     let variables: Vec<_> = (0..files.len()).map(|index| folder.path().join(format!("{index}.yml"))).collect();
     variables.iter().zip(files).for_each(|(path, text)| fs::write(path, text.replace('@', PREFIX)).unwrap());
     let enable = (!plugins.is_empty()).then(|| plugins.split(',').map(|name| plugin_name(name).unwrap()).collect());
-    let switches = Switches { enable, disable: None };
-    let show =
-        |remark: &Remark| remark.to_string().replace(&format!("{}/", folder.path().display()), "").replace(PREFIX, "@");
+    let enabled = EnabledPlugins { enable, disable: None };
+    let show = |diagnostic: &Diagnostic| {
+        diagnostic.to_string().replace(&format!("{}/", folder.path().display()), "").replace(PREFIX, "@")
+    };
     let rendered =
-        render(&Request { switches, variables, layout, folders: Folders::default() }).map_err(|e| show(&e))?;
+        render(&Request { enabled, variables, layout, folders: Folders::default() }).map_err(|e| show(&e))?;
     let warnings = rendered.warnings.iter().map(show).collect();
     Ok((rendered, warnings))
 }

@@ -4,7 +4,7 @@ use berth_manifest::Location;
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 
-use super::Remark;
+use super::Diagnostic;
 use crate::schema::Kind;
 
 /// Where the user wrote a value.
@@ -15,8 +15,8 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    pub(super) fn remark(&self, message: &str) -> Remark {
-        Remark { location: Some(self.location.clone()), message: format!("{}: {message}", self.variable) }
+    pub(super) fn diagnostic(&self, message: &str) -> Diagnostic {
+        Diagnostic { location: Some(self.location.clone()), message: format!("{}: {message}", self.variable) }
     }
 }
 
@@ -61,8 +61,8 @@ impl Value {
         }
     }
 
-    pub(super) fn remark(&self, message: &str) -> Remark {
-        self.origin.as_ref().map_or_else(|| Remark::new(message), |origin| origin.remark(message))
+    pub(super) fn diagnostic(&self, message: &str) -> Diagnostic {
+        self.origin.as_ref().map_or_else(|| Diagnostic::new(message), |origin| origin.diagnostic(message))
     }
 
     /// Puts `value` at `path`, making the maps on the way. A map joins the one that is there.

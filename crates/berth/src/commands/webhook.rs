@@ -19,8 +19,8 @@ use super::tls::TlsFlags;
 use crate::server::{ServerFlags, listen_address};
 use crate::{Outcome, flags};
 
-/// One thread answers thousands of reviews a second. More would only cost memory on a large node.
-const MOST_THREADS: usize = 4;
+/// One thread serves thousands of reviews a second. More would only cost memory on a large node.
+const MAX_THREADS: usize = 4;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,7 +40,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR", default_value = ":8443", value_parser = listen_address)]
     listen: SocketAddr,
     /// Also edit the templates of DaemonSets in namespaces labelled berth.dev/companion=enabled, so
-    /// that the stock controller picks the right nodes. This needs the right to create pods
+    /// that the stock controller picks the right nodes. This needs the RBAC permission to create pods
     #[arg(long)]
     companion: bool,
     /// After SIGTERM, report not ready but take new connections for this long
@@ -74,7 +74,7 @@ pub(crate) struct Args {
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Rules")]
 pub(crate) struct RuleFlags {
-    /// Judge as the in-tree plugins do: every toleration needs a whitelist entry, a missing
+    /// Validate as the in-tree plugins do: every toleration needs a whitelist entry, a missing
     /// operator is not Equal, and nodeName goes unchecked. Policies are not affected
     #[arg(long)]
     strict_compat: bool,
@@ -111,7 +111,7 @@ fn plugin(name: &str) -> Result<Option<Plugin>, &'static str> {
 
 pub(crate) fn run(args: Args, cluster: &flags::Cluster) -> anyhow::Result<Outcome> {
     args.server.start_logging();
-    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     runtime.block_on(serve(args, cluster))?;
     Ok(Outcome::Fine)

@@ -1,7 +1,7 @@
 //! DaemonSets whose pods are not where they should be.
 //!
 //! The pods that exist are the evidence, so the findings hold under either controller and any webhook.
-//! Only for a DaemonSet without pods does the model foretell what the stock controller would do.
+//! Only for a DaemonSet without pods does the model predict what the stock controller would do.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -20,13 +20,13 @@ const MISSED_FIX: &str = "repeat admission's tolerations in the template, or run
 pub(super) struct DaemonSets<'a> {
     model: &'a Model<'a>,
     /// By namespace and name.
-    tallies: HashMap<(String, String), Tally<'a>>,
+    by_name: HashMap<(String, String), DaemonSetPods<'a>>,
 }
 
-struct Tally<'a> {
+struct DaemonSetPods<'a> {
     workload: &'a Workload,
     /// The nodes that have a pod, or are meant to.
-    served: NodeSet,
+    with_pod: NodeSet,
     /// Each pod that can never run, with its node.
     stranded: Vec<(String, String)>,
     causes: BTreeSet<String>,
@@ -38,45 +38,45 @@ impl<'a> DaemonSets<'a> {
     pub(super) fn new(model: &'a Model<'a>, workloads: &[&'a Workload]) -> Self {
         let is_wanted =
             |workload: &&Workload| workload.kind == Kind::DaemonSet && workload.meta.deletion_timestamp.is_none();
-        let tallies = workloads.iter().copied().filter(is_wanted).map(|workload| {
-            let (served, stranded, causes) = (model.nodes.none(), Vec::new(), BTreeSet::new());
+        let by_name = workloads.iter().copied().filter(is_wanted).map(|workload| {
+            let (with_pod, stranded, causes) = (model.nodes.none(), Vec::new(), BTreeSet::new());
             let key = (workload.meta.namespace.clone(), workload.meta.name.clone());
-            (key, Tally { workload, served, stranded, causes, newest: None })
+            (key, DaemonSetPods { workload, with_pod, stranded, causes, newest: None })
         });
-        Self { model, tallies: tallies.collect() }
+        Self { model, by_name: by_name.collect() }
     }
 
     pub(super) fn count(&mut self, pod: ExistingPod) {
         let Some(owner) = pod.meta.daemon_set() else { return };
-        let Some(tally) = self.tallies.get_mut(&(pod.meta.namespace.clone(), owner.name.clone())) else { return };
+        let Some(pods) = self.by_name.get_mut(&(pod.meta.namespace.clone(), owner.name.clone())) else { return };
         let Some(node) = pod.node().and_then(|name| self.model.nodes.get(name)) else { return };
-        // A pod on its way out counts: a rollout is no fault.
-        tally.served.insert(&node.name);
+        // A terminating pod counts too, or a rollout in progress would look like missing pods.
+        pods.with_pod.insert(&node.name);
         let mut placement = pod.pod.placement.clone();
         placement.affinity = placement.affinity.and_then(|affinity| affinity.without_pin(&node.name));
         if let Some(cause) = placement.exclusions(node).next().filter(|_| pod.is_live() && pod.bound_to().is_none()) {
-            tally.causes.insert(cause.to_string());
-            tally.stranded.push((pod.meta.name.clone(), node.name.clone()));
+            pods.causes.insert(cause.to_string());
+            pods.stranded.push((pod.meta.name.clone(), node.name.clone()));
         }
-        let generation = tally.workload.meta.annotations.get(GENERATION_ANNOTATION);
+        let generation = pods.workload.meta.annotations.get(GENERATION_ANNOTATION);
         let is_current = pod.meta.labels.get(GENERATION_LABEL) == generation;
         let created = pod.meta.creation_timestamp;
-        if is_current && tally.newest.as_ref().is_none_or(|(newest, _)| *newest < created) {
+        if is_current && pods.newest.as_ref().is_none_or(|(newest, _)| *newest < created) {
             // Whatever ties this pod to its own node says nothing about the others.
             placement.node_name = None;
             placement.node_selector.remove(HOSTNAME_LABEL);
-            tally.newest = Some((created, placement));
+            pods.newest = Some((created, placement));
         }
     }
 
     pub(super) fn findings(self, saw_all_pods: bool) -> Vec<Finding> {
-        self.tallies.into_values().flat_map(|tally| tally.findings(self.model, saw_all_pods)).collect()
+        self.by_name.into_values().flat_map(|pods| pods.findings(self.model, saw_all_pods)).collect()
     }
 }
 
-impl Tally<'_> {
+impl DaemonSetPods<'_> {
     fn findings(self, model: &Model, saw_all_pods: bool) -> Vec<Finding> {
-        let Self { workload, served, stranded, causes, newest } = self;
+        let Self { workload, with_pod, stranded, causes, newest } = self;
         let subject = Subject::new(Some(&workload.meta.namespace), workload.kind.name(), &workload.meta.name);
         let on = |nodes: &NodeSet, finding| Finding { nodes: nodes.names().map(str::to_owned).collect(), ..finding };
         let mut findings = Vec::new();
@@ -99,21 +99,21 @@ impl Tally<'_> {
             // A real pod shows what admission steps outside the model do.
             Some((_, placement)) => {
                 let seen = Adjustment::observed(&workload.pod.placement, placement);
-                (admission.placement, admission.beside) = adjusted(&admission.placement, &seen);
+                (admission.placement, admission.extra_selectors) = adjusted(&admission.placement, &seen);
             }
-            None if !admission.doubts.is_empty() => return findings,
+            None if !admission.unknowns.is_empty() => return findings,
             None => {}
         }
         let eligible = admission.nodes(workload.kind, model.nodes);
         let by_template = model.nodes.eligible(&workload.pod.placement);
 
-        let doomed = by_template.without(&eligible);
-        if served.is_empty() && !doomed.is_empty() {
-            let message = format!("the stock controller would strand {}", count(doomed.len(), "pod"));
-            findings.push(on(&doomed, Check::StrandedPods.warning(&subject, message, STRANDED_FIX)));
+        let would_strand = by_template.without(&eligible);
+        if with_pod.is_empty() && !would_strand.is_empty() {
+            let message = format!("the stock controller would strand {}", count(would_strand.len(), "pod"));
+            findings.push(on(&would_strand, Check::StrandedPods.warning(&subject, message, STRANDED_FIX)));
         }
-        let bare = eligible.without(&served);
-        let missed = bare.without(&by_template);
+        let without_pod = eligible.without(&with_pod);
+        let missed = without_pod.without(&by_template);
         if !missed.is_empty() {
             let nodes = count(missed.len(), "node");
             let finding = if saw_all_pods {
@@ -123,11 +123,11 @@ impl Tally<'_> {
             };
             findings.push(on(&missed, finding));
         }
-        let unserved = bare.without(&missed);
-        if saw_all_pods && !unserved.is_empty() {
-            let message = format!("no pod on {}", count(unserved.len(), "eligible node"));
+        let unexplained = without_pod.without(&missed);
+        if saw_all_pods && !unexplained.is_empty() {
+            let message = format!("no pod on {}", count(unexplained.len(), "eligible node"));
             let fix = "look for FailedCreate in its events, and check that a DaemonSet controller runs";
-            findings.push(on(&unserved, Check::MissingPods.error(&subject, message, fix)));
+            findings.push(on(&unexplained, Check::MissingPods.error(&subject, message, fix)));
         }
         findings
     }

@@ -18,7 +18,7 @@ pub enum Check {
     MissingPods,
     /// A DaemonSet's new pods are refused.
     PodsRefused,
-    /// A pod breaks a rule that is younger than it, or that it slipped past.
+    /// A pod breaks a rule that was made after it, or that it bypassed.
     PodOutsidePolicy,
     /// The in-tree toleration plugin refuses every update to a pod.
     PodNotUpdatable,

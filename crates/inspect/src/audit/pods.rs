@@ -1,6 +1,6 @@
-//! Pods that today's rules would not admit, and pods that the in-tree toleration plugin freezes.
+//! Pods that today's rules would not admit, and pods that the in-tree toleration plugin lets nobody update.
 //!
-//! Pods of one owner with one fault make one finding, as do a namespace's pods without an owner.
+//! Pods of one owner with one problem make one finding, as do a namespace's pods without an owner.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -14,12 +14,12 @@ use crate::some_of;
 pub(super) struct Pods<'a> {
     model: &'a Model<'a>,
     scopes: HashMap<String, Scope<'a>>,
-    groups: HashMap<Fault, Group>,
+    groups: HashMap<GroupKey, Group>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Fault {
-    /// The owner, or a Pod without a name.
+struct GroupKey {
+    /// The owner. For pods without one, it is the kind Pod with an empty name.
     subject: Subject,
     check: Check,
     message: String,
@@ -42,15 +42,15 @@ impl<'a> Pods<'a> {
         let scope = self.scopes.entry(namespace.clone()).or_insert_with(|| model.scope(namespace));
         let mut add = |check, severity, message, fix: &str, node: Option<&str>| {
             let (kind, name) = pod.meta.controller().map_or(("Pod", ""), |owner| (&owner.kind, &owner.name));
-            let fault = Fault { subject: Subject::new(Some(namespace), kind, name), check, message };
+            let key = GroupKey { subject: Subject::new(Some(namespace), kind, name), check, message };
             let new = || Group { severity, fix: fix.to_owned(), pods: Vec::new(), nodes: BTreeSet::new() };
-            let group = self.groups.entry(fault).or_insert_with(new);
+            let group = self.groups.entry(key).or_insert_with(new);
             group.pods.push(pod.meta.name.clone());
             group.nodes.extend(node.map(str::to_owned));
         };
 
         if pod.is_live() && !pod.meta.is_mirror() {
-            for (reason, enforced) in breaches(model, scope, pod) {
+            for (reason, enforced) in violations(model, scope, pod) {
                 let (message, node) = match &reason.problem {
                     Problem::NodeNotAllowed { node, unmet } => (
                         format!("on a node without {}, which {} requires", some_of(unmet, 5), reason.source),
@@ -67,12 +67,12 @@ impl<'a> Pods<'a> {
             }
         }
 
-        // Its merge costs the square of the number of tolerations.
+        // The in-tree merge costs the square of the number of tolerations.
         if pod.pod.placement.tolerations.len() > MAX_LIST_LENGTH {
             let message = format!("it has over {MAX_LIST_LENGTH} tolerations, too many to check for updates");
             return add(Check::PodNotUpdatable, Severity::Warning, message, "use fewer", None);
         }
-        // The in-tree plugin exempts no namespace, and is judged even where it is not on yet.
+        // The in-tree plugin exempts no namespace, and is checked for even where it is not enabled yet.
         let settings = Settings { toleration_restriction: true, ..scope.settings.clone() };
         let is_on = model.assumptions.in_tree && scope.settings.toleration_restriction;
         for reason in (Rules { settings: &settings, ..scope.rules() }).in_tree_update(&pod.pod).refusals {
@@ -85,7 +85,7 @@ impl<'a> Pods<'a> {
 
     pub(super) fn findings(self) -> impl Iterator<Item = Finding> {
         self.groups.into_iter().map(
-            |(Fault { mut subject, check, message }, Group { severity, fix, mut pods, nodes })| {
+            |(GroupKey { mut subject, check, message }, Group { severity, fix, mut pods, nodes })| {
                 pods.sort();
                 if subject.name.is_empty() {
                     subject.name = pods.first().cloned().unwrap_or_default();
@@ -107,7 +107,7 @@ impl<'a> Pods<'a> {
 /// The rules that `pod` breaks, each with whether it is enforced.
 ///
 /// A pod that merely lacks what admission would add today does no harm while its node is allowed.
-fn breaches(model: &Model, scope: &Scope, pod: &ExistingPod) -> impl Iterator<Item = (Reason, bool)> {
+fn violations(model: &Model, scope: &Scope, pod: &ExistingPod) -> impl Iterator<Item = (Reason, bool)> {
     let mut verdict = scope.rules().validate(&pod.pod);
     if let Some(node) = pod.bound_to().and_then(|name| model.nodes.get(name)) {
         // The in-tree plugins never look at a pod's node, which is how it may have got there.

@@ -13,17 +13,17 @@ const NO_NODE_FIX: &str = "label a node or correct the rule, unless an autoscale
 
 pub(super) fn check(model: &Model, only: Option<&str>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for &name in model.catalog.namespaces.keys().filter(|&&name| only.is_none_or(|only| only == name)) {
+    for &name in model.objects.namespaces.keys().filter(|&&name| only.is_none_or(|only| only == name)) {
         let (scope, subject) = (model.scope(name), Subject::new(None, "Namespace", name));
         findings.extend(annotations(model, &scope, &subject));
         findings.extend(bare_pod(model, &scope, &subject));
-        if let Some(note) = scope.idle_whitelist() {
+        if let Some(note) = scope.whitelist_without_selector() {
             findings.push(Check::WhitelistOnlyLimits.warning(&subject, note.message, note.fix.unwrap_or_default()));
         }
     }
-    // A policy that is enforced in some namespace was judged there, together with that namespace's other rules.
-    for policy in model.catalog.policies.iter().filter(|policy| only.is_none() && !policy.requirements().is_empty()) {
-        let applies = model.catalog.namespaces.values().any(|namespace| policy.matches(namespace));
+    // A policy that is enforced in some namespace was checked there, together with that namespace's other rules.
+    for policy in model.objects.policies.iter().filter(|policy| only.is_none() && !policy.requirements().is_empty()) {
+        let applies = model.objects.namespaces.values().any(|namespace| policy.matches(namespace));
         let affinity = NodeAffinity::requiring(policy.requirements().to_vec());
         let selects_none =
             model.nodes.selected(&Placement { affinity: Some(affinity.clone()), ..Placement::default() }).is_empty();
@@ -36,7 +36,7 @@ pub(super) fn check(model: &Model, only: Option<&str>) -> Vec<Finding> {
 }
 
 fn annotations(model: &Model, scope: &Scope, subject: &Subject) -> Vec<Finding> {
-    // An exempt namespace's annotations are judged too: the in-tree plugins would read them.
+    // An exempt namespace's annotations are checked too: the in-tree plugins would read them.
     let settings =
         if scope.exempt && !model.assumptions.in_tree { &model.assumptions.settings } else { &scope.settings };
     let verdict = scope.namespace.validate_write(None, settings);
@@ -49,7 +49,7 @@ fn annotations(model: &Model, scope: &Scope, subject: &Subject) -> Vec<Finding> 
         }
     }
     for key in model.inventory.annotation_keys(&subject.name) {
-        if let Some(meant) = meant_by(key) {
+        if let Some(meant) = intended_key(key) {
             let message = format!("nothing reads the annotation {key}, which looks like {meant}");
             findings.push(Check::MisspelledAnnotation.warning(subject, message, format!("rename it to {meant}")));
         }
@@ -57,9 +57,9 @@ fn annotations(model: &Model, scope: &Scope, subject: &Subject) -> Vec<Finding> 
     findings
 }
 
-/// The key that `key` is probably a slip for. Other projects have `node-selector` annotations of their
+/// The key that `key` is probably a typo for. Other projects have `node-selector` annotations of their
 /// own, so a near name is not enough: the domain must be near too.
-fn meant_by(key: &str) -> Option<&'static str> {
+fn intended_key(key: &str) -> Option<&'static str> {
     let (domain, name) = key.split_once('/').unwrap_or(("", key));
     let is_near =
         ["", "openshift.io"].contains(&domain) || domain.ends_with("kubernetes.io") || domain.starts_with("scheduler.");

@@ -1,14 +1,14 @@
-//! `berth explain`: one workload's story, from its template to each node.
+//! `berth explain`: what one workload asks for, what admission adds, and why each node is left out.
 
-mod story;
+mod attribution;
 
 use std::collections::BTreeSet;
 
+pub use attribution::Obstacle;
 use berth_cluster::{Query, Resource};
 use serde::Serialize;
-pub use story::Obstacle;
 
-use self::story::Story;
+use self::attribution::Attribution;
 use crate::nodes::NodeIndex;
 use crate::plan::Planner;
 use crate::read::{ExistingPod, Inventory, Workload};
@@ -47,14 +47,14 @@ pub struct Excluded {
     pub nodes: NodeSet,
 }
 
-/// How one node fares.
+/// The result for one node.
 #[derive(Debug, Serialize)]
 pub struct NodeVerdict {
     /// Its name.
     pub name: String,
     /// Whether the admitted pod may start there.
     pub eligible: bool,
-    /// Everything in the way.
+    /// Every reason why it may not.
     pub obstacles: Vec<Obstacle>,
 }
 
@@ -95,9 +95,9 @@ pub async fn explain(inputs: &Inputs<'_>, target: &Target, node: Option<&str>) -
         if in_files.is_none() {
             cluster.workload(&mut inventory, target, &namespace).await?;
         }
-        cluster.settings(&mut inventory, &BTreeSet::from([namespace.clone()])).await?;
+        cluster.cluster_objects(&mut inventory, &BTreeSet::from([namespace.clone()])).await?;
         let unbound = Query::all(Resource::PODS).within(Some(&namespace)).fields("spec.nodeName=");
-        inventory.gaps.extend(cluster.pods(unbound, keep).await?);
+        inventory.unreadable.extend(cluster.pods(unbound, keep).await?);
     } else {
         inputs.files.pods(inputs.default_namespace(), &mut keep)?;
     }
@@ -111,28 +111,28 @@ pub async fn explain(inputs: &Inputs<'_>, target: &Target, node: Option<&str>) -
     let planner = Planner::new(inputs, &inventory, &index);
     let admission = planner.admit(workload).await;
     let plan = planner.describe(workload, &admission);
-    let story = Story::new(&planner.proposed, workload, &admission);
+    let attribution = Attribution::new(&planner.proposed, workload, &admission);
 
     let verdict = |name: &str| {
         let node = index.get(name).ok_or_else(|| Error::NotFound(format!("node {name}")))?;
         Ok::<_, Error>(NodeVerdict {
             name: name.into(),
             eligible: plan.nodes.contains(name),
-            obstacles: story.all(node),
+            obstacles: attribution.all(node),
         })
     };
-    let mut pending: Vec<_> = waiting.iter().map(|pod| story.pending(pod, &index)).collect();
+    let mut pending: Vec<_> = waiting.iter().map(|pod| attribution.pending(pod, &index)).collect();
     pending.sort_by(|one, other| (&one.node, &one.name).cmp(&(&other.node, &other.name)));
     Ok(Explanation {
         api_version: API_VERSION,
         kind: "Explanation",
         node_count: nodes.len(),
-        template: story.template(),
-        excluded: if admission.refusals.is_empty() { story.groups(&index) } else { Vec::new() },
+        template: attribution.template(),
+        excluded: if admission.refusals.is_empty() { attribution.groups(&index) } else { Vec::new() },
         node: node.map(verdict).transpose()?,
         pending,
         notes: planner.notes(admission.method == Method::Model),
-        workload: WorkloadPlan { additions: story.additions, ..plan },
+        workload: WorkloadPlan { additions: attribution.additions, ..plan },
     })
 }
 

@@ -1,4 +1,4 @@
-//! Reading a cluster, a page at a time. What the caller may not read becomes a gap, not an error.
+//! Reading a cluster, a page at a time. What the caller may not read is recorded as [`Unreadable`], and is no error.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,43 +7,51 @@ use berth_cluster::{ApiError, Client, Pager, Query, Request, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::inventory::{Gap, Setting};
+use super::inventory::{ClusterKind, Unreadable};
 use super::{ExistingPod, Inventory, Workload};
 use crate::{Error, Kind, Target};
 
 /// How often a page is asked for again while the API server is too busy.
 const RETRIES: usize = 5;
 
-/// A cluster, and someone to tell how reading it goes.
+/// A cluster to read, and a callback for progress.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
     /// The connection.
     pub client: &'a Client,
-    /// Told what is being done, and how many objects it has been done to.
+    /// Called with what is being done, and how many objects it has been done to.
     pub progress: &'a dyn Fn(&str, usize),
 }
 
 impl Reader<'_> {
     /// Reads nodes, namespaces and the like. Someone who may not list namespaces may still get the `needed` ones.
-    pub(crate) async fn settings(&self, inventory: &mut Inventory, needed: &BTreeSet<String>) -> Result<(), Error> {
-        for (setting, _, resource) in Setting::ALL {
+    pub(crate) async fn cluster_objects(
+        &self,
+        inventory: &mut Inventory,
+        needed: &BTreeSet<String>,
+    ) -> Result<(), Error> {
+        for (cluster_kind, _, resource) in ClusterKind::ALL {
             let query = Query::all(resource);
-            let query = if setting == Setting::Policy { query.optional(Duration::ZERO) } else { query };
-            let mut gap = self.list(resource, query, |raw: Box<RawValue>| inventory.add(setting, &raw, true)).await?;
-            if setting == Setting::Namespace && gap.is_some() && self.namespaces(inventory, needed).await {
-                gap = None;
+            let query = if cluster_kind == ClusterKind::Policy { query.optional(Duration::ZERO) } else { query };
+            let mut unreadable =
+                self.list(resource, query, |raw: Box<RawValue>| inventory.add(cluster_kind, &raw, true)).await?;
+            if cluster_kind == ClusterKind::Namespace
+                && unreadable.is_some()
+                && self.namespaces(inventory, needed).await
+            {
+                unreadable = None;
             }
-            inventory.gaps.extend(gap);
+            inventory.unreadable.extend(unreadable);
         }
         Ok(())
     }
 
-    /// Whether there were any to get, and all were got.
+    /// Gets these namespaces by name. Returns whether there is at least one, and all were read.
     async fn namespaces(&self, inventory: &mut Inventory, names: &BTreeSet<String>) -> bool {
         let mut complete = !names.is_empty();
         for name in names {
             let raw = self.client.call::<Box<RawValue>>(Request::get(Resource::NAMESPACES, None, name)).await;
-            complete &= raw.is_ok_and(|raw| inventory.add(Setting::Namespace, &raw, true).is_ok());
+            complete &= raw.is_ok_and(|raw| inventory.add(ClusterKind::Namespace, &raw, true).is_ok());
         }
         complete
     }
@@ -64,8 +72,8 @@ impl Reader<'_> {
                 }
                 Ok(())
             };
-            let gap = self.list(kind.resource(), Query::all(kind.resource()).within(namespace), add).await?;
-            inventory.gaps.extend(gap);
+            let unreadable = self.list(kind.resource(), Query::all(kind.resource()).within(namespace), add).await?;
+            inventory.unreadable.extend(unreadable);
         }
         Ok(())
     }
@@ -83,7 +91,11 @@ impl Reader<'_> {
     }
 
     /// Hands over the pods one at a time, so that only a page of them is ever in memory.
-    pub(crate) async fn pods(&self, query: Query, mut each: impl FnMut(ExistingPod)) -> Result<Option<Gap>, Error> {
+    pub(crate) async fn pods(
+        &self,
+        query: Query,
+        mut each: impl FnMut(ExistingPod),
+    ) -> Result<Option<Unreadable>, Error> {
         self.list(Resource::PODS, query, |pod| {
             each(pod);
             Ok(())
@@ -96,7 +108,7 @@ impl Reader<'_> {
         resource: Resource,
         query: Query,
         mut each: impl FnMut(T) -> Result<(), serde_json::Error>,
-    ) -> Result<Option<Gap>, Error> {
+    ) -> Result<Option<Unreadable>, Error> {
         let (mut pager, mut read, mut retries, mut cause) = (Pager::new(query), 0, 0, None);
         loop {
             (self.progress)(&format!("reading {resource}"), read);
@@ -118,6 +130,6 @@ impl Reader<'_> {
                 Err(error) => return Err(Error::Cluster(resource, error)),
             }
         }
-        Ok(cause.map(|cause| Gap { resource, cause }))
+        Ok(cause.map(|cause| Unreadable { resource, cause }))
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use berth_manifest::{Error, Source, Subfolders};
 
-use super::inventory::Setting;
+use super::inventory::ClusterKind;
 use super::objects::Object;
 use super::{ExistingPod, Inventory, Workload};
 use crate::Kind;
@@ -23,9 +23,9 @@ impl Files {
     /// Refuses the empty input that a failed `helm template` or `kubectl get` leaves, which would pass any check.
     pub fn require_objects(&self) -> Result<(), crate::Error> {
         if self.0.iter().any(|(path, source)| path == Path::new("-") && source.objects().next().is_none()) {
-            Err(crate::Error::NoObjects("standard input has"))
+            Err(crate::Error::EmptyStdin)
         } else if !self.0.is_empty() && self.objects().next().is_none() {
-            Err(crate::Error::NoObjects("the files have"))
+            Err(crate::Error::EmptyFiles)
         } else {
             Ok(())
         }
@@ -41,9 +41,10 @@ impl Files {
         for object in self.objects() {
             let object = object?;
             let (group, name) = (object.group(), &*object.kind);
-            let setting = Setting::ALL.iter().find(|(_, kind, resource)| (resource.group, *kind) == (group, name));
-            if let Some((setting, ..)) = setting {
-                inventory.add(*setting, &object, false)?;
+            let cluster_kind =
+                ClusterKind::ALL.iter().find(|(_, kind, resource)| (resource.group, *kind) == (group, name));
+            if let Some((cluster_kind, ..)) = cluster_kind {
+                inventory.add(*cluster_kind, &object, false)?;
             } else if let Some(kind) = Kind::of(group, name).filter(|kind| kinds.contains(kind)) {
                 inventory.add_workload(Workload::decode(kind, &object, default_namespace)?, false);
             } else if matches!((group, name), ("", "ServiceAccount") | ("scheduling.k8s.io", "PriorityClass")) {
@@ -71,7 +72,7 @@ impl Files {
     }
 }
 
-/// A slip in a kind that matters must not pass for an unknown kind, or a check would pass without it.
+/// A typo in a kind that matters must not pass for an unknown kind, or a check would pass without it.
 fn check_kind(object: &berth_manifest::Object) -> Result<(), Error> {
     let (group, name) = (object.group(), &*object.kind);
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
@@ -80,7 +81,7 @@ fn check_kind(object: &berth_manifest::Object) -> Result<(), Error> {
     // A custom resource's group always has a dot, and Berth has no other kind to confuse with its own.
     let is_ours = !group.contains('.') || group == "berth.dev" || group.ends_with(".berth.dev");
     let workloads = Kind::ALL.map(|kind| (kind.name(), kind.resource()));
-    let mut known = Setting::ALL.map(|(_, kind, resource)| (kind, resource)).into_iter().chain(workloads);
+    let mut known = ClusterKind::ALL.map(|(_, kind, resource)| (kind, resource)).into_iter().chain(workloads);
     match known.find(|(kind, resource)| {
         (is_ours || resource.group == group) && berth_manifest::closest(name, [*kind]).is_some()
     }) {

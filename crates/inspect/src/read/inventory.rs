@@ -24,9 +24,9 @@ enum Provenance {
     Manifest,
 }
 
-/// The kinds that bear on a workload's placement.
+/// The cluster-scoped kinds that bear on a workload's placement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Setting {
+pub(super) enum ClusterKind {
     Node,
     Namespace,
     Policy,
@@ -34,7 +34,7 @@ pub(super) enum Setting {
     Webhooks,
 }
 
-impl Setting {
+impl ClusterKind {
     pub(super) const ALL: [(Self, &str, Resource); 5] = [
         (Self::Node, "Node", Resource::NODES),
         (Self::Namespace, "Namespace", Resource::NAMESPACES),
@@ -59,11 +59,11 @@ impl<T> Copies<T> {
         self.0.entry(name).or_default().push((provenance, copy));
     }
 
-    /// The nearest copy of each object that has one within `reach`.
-    fn today(&self, reach: Provenance) -> impl Iterator<Item = (&str, &T)> {
+    /// The nearest copy of each object that has one no farther from the cluster than `limit`.
+    fn today(&self, limit: Provenance) -> impl Iterator<Item = (&str, &T)> {
         self.0.iter().filter_map(move |(name, copies)| {
             let (provenance, copy) = copies.iter().min_by_key(|(provenance, _)| *provenance)?;
-            (*provenance <= reach).then_some((name.as_str(), copy))
+            (*provenance <= limit).then_some((name.as_str(), copy))
         })
     }
 
@@ -78,7 +78,7 @@ impl<T> Copies<T> {
 
 /// One version of the objects that make the rules.
 #[derive(Debug)]
-pub(crate) struct Catalog<'a> {
+pub(crate) struct RuleObjects<'a> {
     pub namespaces: BTreeMap<&'a str, &'a Namespace>,
     pub policies: Vec<&'a Arc<Policy>>,
     pub runtime_classes: BTreeMap<&'a str, &'a Option<Scheduling>>,
@@ -86,13 +86,13 @@ pub(crate) struct Catalog<'a> {
 
 /// Part of the cluster that could not be read.
 #[derive(Debug)]
-pub(crate) struct Gap {
+pub(crate) struct Unreadable {
     pub resource: Resource,
     pub cause: String,
 }
 
-impl From<&Gap> for Note {
-    fn from(Gap { resource, cause }: &Gap) -> Self {
+impl From<&Unreadable> for Note {
+    fn from(Unreadable { resource, cause }: &Unreadable) -> Self {
         Self::new(Code::Unreadable, format!("{resource} could not be read: {cause}"))
     }
 }
@@ -111,25 +111,30 @@ pub(crate) struct Inventory {
     annotation_keys: Copies<Vec<String>>,
     /// The names of service accounts and priority classes in the files, which a dry run cannot see.
     pub prerequisites: BTreeSet<String>,
-    pub gaps: Vec<Gap>,
+    pub unreadable: Vec<Unreadable>,
 }
 
 impl Inventory {
-    pub(super) fn add<J: Json>(&mut self, setting: Setting, json: &J, from_cluster: bool) -> Result<(), J::Error> {
+    pub(super) fn add<J: Json>(
+        &mut self,
+        cluster_kind: ClusterKind,
+        json: &J,
+        from_cluster: bool,
+    ) -> Result<(), J::Error> {
         let object: Object<NodeSpec> = json.decode()?;
         let (name, provenance) = (object.metadata.name.clone(), provenance(&object.metadata, from_cluster));
         if name.is_empty() {
             return Err(json.invalid(&["metadata"], "metadata: the object has no name".into()));
         }
         self.nearest = Some(self.nearest.map_or(provenance, |nearest| nearest.min(provenance)));
-        match setting {
-            Setting::Node => self.nodes.add(name, provenance, object.into()),
-            Setting::Namespace => {
+        match cluster_kind {
+            ClusterKind::Node => self.nodes.add(name, provenance, object.into()),
+            ClusterKind::Namespace => {
                 let Meta { labels, annotations, .. } = object.metadata;
                 self.namespaces.add(name.clone(), provenance, namespace(&name, labels, &annotations));
                 self.annotation_keys.add(name, provenance, annotations.into_keys().collect());
             }
-            Setting::Policy => {
+            ClusterKind::Policy => {
                 let decoded: Arc<Policy> = json.decode()?;
                 // A stored one has passed its CRD, which may be newer than this program.
                 if provenance == Provenance::Manifest {
@@ -137,10 +142,10 @@ impl Inventory {
                 }
                 self.policies.add(name, provenance, decoded);
             }
-            Setting::RuntimeClass => {
+            ClusterKind::RuntimeClass => {
                 self.runtime_classes.add(name, provenance, json.decode::<RuntimeClass>()?.scheduling);
             }
-            Setting::Webhooks => {
+            ClusterKind::Webhooks => {
                 let mut hooks = json.decode::<WebhookConfiguration>()?.webhooks;
                 hooks.retain(Hook::sees_pods);
                 self.pod_hooks.add(name, provenance, hooks);
@@ -175,18 +180,18 @@ impl Inventory {
     }
 
     /// The rules as they are. A policy or class that the cluster or the dump lacks is not among them.
-    pub(crate) fn today(&self) -> Catalog<'_> {
-        let reach = self.nearest.unwrap_or(Provenance::Manifest);
-        Catalog {
+    pub(crate) fn today(&self) -> RuleObjects<'_> {
+        let limit = self.nearest.unwrap_or(Provenance::Manifest);
+        RuleObjects {
             namespaces: self.namespaces.today(Provenance::Manifest).collect(),
-            policies: self.policies.today(reach).map(|(_, policy)| policy).collect(),
-            runtime_classes: self.runtime_classes.today(reach).collect(),
+            policies: self.policies.today(limit).map(|(_, policy)| policy).collect(),
+            runtime_classes: self.runtime_classes.today(limit).collect(),
         }
     }
 
     /// The rules as the files would leave them.
-    pub(crate) fn proposed(&self) -> Catalog<'_> {
-        Catalog {
+    pub(crate) fn proposed(&self) -> RuleObjects<'_> {
+        RuleObjects {
             namespaces: self.namespaces.proposed().collect(),
             policies: self.policies.proposed().map(|(_, policy)| policy).collect(),
             runtime_classes: self.runtime_classes.proposed().collect(),
@@ -212,9 +217,10 @@ impl Inventory {
         self.pod_hooks.proposed().flat_map(|(_, hooks)| hooks)
     }
 
-    /// Whether the cluster was asked for all of `resource`, and told.
+    /// Whether every object of `resource` was read from the cluster.
     pub(crate) fn has_all(&self, resource: Resource) -> bool {
-        self.nearest == Some(Provenance::Cluster) && self.gaps.iter().all(|gap| gap.resource != resource)
+        self.nearest == Some(Provenance::Cluster)
+            && self.unreadable.iter().all(|unreadable| unreadable.resource != resource)
     }
 
     /// Whether the namespace is known not to be in the cluster yet.

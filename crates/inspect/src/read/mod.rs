@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 pub use cluster::Reader;
 pub use files::Files;
-pub(crate) use inventory::{Catalog, Gap, Inventory};
+pub(crate) use inventory::{Inventory, RuleObjects, Unreadable};
 pub(crate) use pod::ExistingPod;
 pub(crate) use workload::Workload;
 

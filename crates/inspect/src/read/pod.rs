@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::objects::Meta;
 
-/// It decodes from a whole Pod, in one pass.
+/// A stored pod. It decodes from a whole Pod, in one pass.
 #[derive(Debug, Deserialize)]
 #[serde(from = "PodObject")]
 pub(crate) struct ExistingPod {

@@ -1,4 +1,4 @@
-//! Slips in a PlacementPolicy that no API server has checked yet.
+//! Mistakes in a PlacementPolicy that no API server has checked yet.
 //!
 //! Passing over a misspelled field would plan a policy that confines nothing, and call it fine.
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::decode::nullable;
 
-/// The most tolerations that are merged or judged, and the most affinity terms that a policy
-/// narrows. Each job grows faster than the pod does.
+/// The most tolerations that are merged or validated, and the most affinity terms that a policy
+/// narrows. The cost of both grows faster than the pod does.
 pub const MAX_LIST_LENGTH: usize = 1000;
 
 /// The most entries that one of a pod's lists may decode to, or that a policy may add to its terms.

@@ -11,7 +11,7 @@
 //! | A binding | [`Rules::validate_node`] |
 //! | A namespace write | [`Namespace::validate_write`] |
 //!
-//! With [`Settings::strict`] and no policies, new pods fare as they do under the in-tree plugins.
+//! With [`Settings::strict`] and no policies, new pods get the same result as under the in-tree plugins.
 //! [`Rules::in_tree_update`] tells what those plugins make of an update.
 
 mod annotation;
@@ -37,7 +37,7 @@ pub use limits::MAX_LIST_LENGTH;
 pub use namespace::Namespace;
 pub use patch::PatchOperation;
 pub use pod::Pod;
-pub(crate) use reason::Few;
+pub(crate) use reason::ShortList;
 pub use reason::{Problem, Reason, Source};
 pub use rules::Rules;
 pub use settings::{KeyFamily, Settings};

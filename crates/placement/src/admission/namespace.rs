@@ -37,24 +37,25 @@ impl Namespace {
         Self { name, labels, annotations: known.collect() }
     }
 
-    /// Judges a write that leaves the namespace like this. An annotation that `old` had as it is
+    /// Validates a write that leaves the namespace like this. An annotation that is unchanged from `old`
     /// passes, so with no `old` every malformed one is reported.
     pub fn validate_write(&self, old: Option<&Self>, settings: &Settings) -> Verdict {
         let written = self.annotations.iter().filter(|new| old.is_none_or(|old| !old.annotations.contains(new)));
-        let refusals = written.filter(|new| new.key.is_read(settings)).filter_map(Annotation::fault).collect();
-        Verdict { refusals, warnings: self.notices(settings).collect(), ..Verdict::default() }
+        let refusals = written.filter(|new| new.key.is_read(settings)).filter_map(Annotation::refusal).collect();
+        Verdict { refusals, warnings: self.ignored_annotations(settings).collect(), ..Verdict::default() }
     }
 
     /// The annotation that decides `subject`, if any does.
-    pub(super) fn deciding(&self, subject: Subject, settings: &Settings) -> Option<&Annotation> {
+    pub(super) fn effective(&self, subject: Subject, settings: &Settings) -> Option<&Annotation> {
         self.annotations.iter().find(|found| found.key.subject == subject && found.key.is_read(settings))
     }
 
     /// Warnings about annotations that look as if they applied, and do not.
-    pub(super) fn notices(&self, settings: &Settings) -> impl Iterator<Item = Warning> {
+    pub(super) fn ignored_annotations(&self, settings: &Settings) -> impl Iterator<Item = Warning> {
         self.annotations.iter().filter(|found| found.key.subject.is_enabled(settings)).filter_map(|found| {
             let problem = if found.key.is_read(settings) {
-                let winner = self.deciding(found.key.subject, settings).filter(|winner| winner.value != found.value)?;
+                let winner =
+                    self.effective(found.key.subject, settings).filter(|winner| winner.value != found.value)?;
                 Problem::KeyOverridden(winner.key.name)
             } else {
                 Problem::KeyNotRead(found.key.family?)
@@ -73,7 +74,7 @@ impl Annotation {
         Self { key, text: text.to_owned(), value }
     }
 
-    fn fault(&self) -> Option<Reason> {
+    fn refusal(&self) -> Option<Reason> {
         let is_default = self.key.subject == Subject::DefaultTolerations;
         let validate = if is_default { validate_default_toleration } else { validate_toleration };
         let error = match &self.value {

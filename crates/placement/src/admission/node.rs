@@ -1,6 +1,6 @@
 //! Pods that skip the scheduler, by `nodeName` or by a Binding.
 //!
-//! The kubelet turns such a pod away only after it exists, and ignores `NoSchedule` taints.
+//! The kubelet rejects such a pod only after it exists, and ignores `NoSchedule` taints.
 
 use super::rules::pairs;
 use super::{Problem, Rules, Source, Verdict};
@@ -8,7 +8,7 @@ use crate::policy::Mode;
 use crate::{Effect, Node, Taint, Toleration};
 
 impl Rules<'_> {
-    /// Whether [`Self::validate_node`] could object to any node.
+    /// Whether [`Self::validate_node`] could refuse any node.
     pub fn restricts_nodes(&self) -> bool {
         (!self.settings.strict && !matches!(self.selector(), Ok(None)))
             || self.policies.iter().any(|policy| !policy.requirements().is_empty())
@@ -17,15 +17,15 @@ impl Rules<'_> {
 
     /// Whether a pod's tolerations have any bearing on [`Self::validate_node`] for `node`.
     pub fn needs_tolerations_for(&self, node: &Node) -> bool {
-        barriers(node).next().is_some() && self.toleration_restrictions().next().is_some()
+        blocking_taints(node).next().is_some() && self.toleration_restrictions().next().is_some()
     }
 
-    /// Judges putting a pod with `tolerations` on the node `name`, which is `None` if it does not exist.
+    /// Validates putting a pod with `tolerations` on the node `name`, which is `None` if it does not exist.
     pub fn validate_node(&self, name: &str, node: Option<&Node>, tolerations: &[Toleration]) -> Verdict {
         let mut verdict = Verdict::default();
-        let mut judge = |mode: Mode, source: Source, test: &dyn Fn(&Node) -> Option<Problem>| {
+        let mut check = |mode: Mode, source: Source, test: &dyn Fn(&Node) -> Option<Problem>| {
             if let Some(problem) = node.map_or_else(|| Some(Problem::NodeUnknown(name.to_owned())), test) {
-                verdict.object(mode, source.reason(problem));
+                verdict.refuse_or_warn(mode, source.reason(problem));
             }
         };
         let unless_empty =
@@ -34,19 +34,20 @@ impl Rules<'_> {
         match if self.settings.strict { Ok(None) } else { self.selector() } {
             Err(reason) => return Verdict { refusals: vec![*reason], ..Verdict::default() },
             Ok(None) => {}
-            Ok(Some((source, selector))) => judge(Mode::Enforce, source, &|node| {
+            Ok(Some((source, selector))) => check(Mode::Enforce, source, &|node| {
                 unless_empty(pairs(selector.iter().filter(|&(key, value)| node.labels.get(key) != Some(value))))
             }),
         }
         for policy in self.policies.iter().filter(|policy| !policy.requirements().is_empty()) {
-            judge(policy.spec.mode, policy.source(), &|node| {
+            check(policy.spec.mode, policy.source(), &|node| {
                 let unmet = policy.requirements().iter().filter(|requirement| !requirement.matches(&node.labels));
                 unless_empty(unmet.map(ToString::to_string).collect())
             });
         }
         for (mode, source) in self.toleration_restrictions() {
-            judge(mode, source, &|node| {
-                let untolerated = barriers(node).filter(|taint| !tolerations.iter().any(|own| own.tolerates(taint)));
+            check(mode, source, &|node| {
+                let untolerated =
+                    blocking_taints(node).filter(|taint| !tolerations.iter().any(|own| own.tolerates(taint)));
                 let taints: Vec<_> = untolerated.cloned().collect();
                 (!taints.is_empty()).then(|| Problem::NodeTainted { node: name.to_owned(), taints })
             });
@@ -67,6 +68,6 @@ impl Rules<'_> {
     }
 }
 
-fn barriers(node: &Node) -> impl Iterator<Item = &Taint> {
+fn blocking_taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.taints.iter().filter(|taint| matches!(taint.effect, Effect::NoSchedule | Effect::NoExecute))
 }

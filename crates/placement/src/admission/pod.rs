@@ -13,7 +13,7 @@ use crate::{Labels, NodeAffinity, Placement, Term, Toleration};
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "Spec")]
 pub struct Pod {
-    /// The fields that admission edits and judges.
+    /// The fields that admission mutates and validates.
     pub placement: Placement,
     /// Whether its QoS class is BestEffort.
     pub best_effort: bool,

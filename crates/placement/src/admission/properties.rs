@@ -87,14 +87,14 @@ fn policy() -> impl Strategy<Value = Arc<Policy>> {
 }
 
 #[derive(Debug)]
-struct World {
+struct Fixture {
     settings: Settings,
     config: ClusterConfig,
     namespace: Namespace,
     policies: Vec<Arc<Policy>>,
 }
 
-impl World {
+impl Fixture {
     fn rules(&self) -> Rules<'_> {
         Rules { settings: &self.settings, config: &self.config, namespace: &self.namespace, policies: &self.policies }
     }
@@ -104,10 +104,10 @@ impl World {
     }
 }
 
-fn world() -> impl Strategy<Value = World> {
+fn fixture() -> impl Strategy<Value = Fixture> {
     let whitelist = prop::option::weighted(0.2, vec(toleration(), 1..6));
     let parts = (any::<bool>(), labels(1), vec(toleration(), 0..3), whitelist, vec(policy(), 0..3));
-    parts.prop_map(|(strict, selector, default, whitelist, policies)| World {
+    parts.prop_map(|(strict, selector, default, whitelist, policies)| Fixture {
         settings: Settings { strict, ..Settings::default() },
         config: ClusterConfig {
             node_selector: SelectorConfig { default: selector, ..SelectorConfig::default() },
@@ -146,30 +146,30 @@ proptest! {
     })]
 
     #[test]
-    fn admission_is_idempotent(world in world(), object in pod()) {
+    fn admission_is_idempotent(fixture in fixture(), object in pod()) {
         let mut once = decode(&object);
-        let first = world.rules().mutate(&mut once);
+        let first = fixture.rules().mutate(&mut once);
         let mut twice = once.clone();
-        let second = world.rules().mutate(&mut twice);
+        let second = fixture.rules().mutate(&mut twice);
         prop_assert_eq!((twice, second.additions, second.refusals), (once, vec![], first.refusals));
     }
 
     #[test]
-    fn the_patch_makes_the_mutated_pod(world in world(), mut object in pod()) {
+    fn the_patch_makes_the_mutated_pod(fixture in fixture(), mut object in pod()) {
         let (original, mut mutated) = (decode(&object), decode(&object));
-        world.rules().mutate(&mut mutated);
+        fixture.rules().mutate(&mut mutated);
         let patch = json_patch::Patch::deserialize(json!(original.patch_to(&mutated))).unwrap();
         json_patch::patch(&mut object, &patch).unwrap();
         prop_assert_eq!(decode(&object).placement, mutated.placement);
     }
 
     #[test]
-    fn merging_tolerates_what_the_pod_and_the_defaults_do_and_no_more(world in world(), object in pod()) {
+    fn merging_tolerates_what_the_pod_and_the_defaults_do_and_no_more(fixture in fixture(), object in pod()) {
         let mut pod = decode(&object);
-        let mut sources = [pod.placement.tolerations.clone(), world.config.tolerations.default.clone()].concat();
-        sources.extend(world.enforced().flat_map(|policy| policy.spec.tolerations.default.clone()));
+        let mut sources = [pod.placement.tolerations.clone(), fixture.config.tolerations.default.clone()].concat();
+        sources.extend(fixture.enforced().flat_map(|policy| policy.spec.tolerations.default.clone()));
         sources.extend((!pod.best_effort).then(memory_pressure));
-        world.rules().mutate(&mut pod);
+        fixture.rules().mutate(&mut pod);
         for taint in every_taint() {
             let longest = |list: &[Toleration]| {
                 let matching = list.iter().filter(|entry| entry.tolerates(&taint));
@@ -181,14 +181,14 @@ proptest! {
 
     /// Updates are never mutated, so they can lose a toleration only by a refusal that forces it out.
     #[test]
-    fn an_update_keeps_every_toleration_and_answers_only_for_new_ones(world in world(), object in pod(), added in toleration()) {
+    fn an_update_keeps_every_toleration_and_is_refused_only_for_new_ones(fixture in fixture(), object in pod(), added in toleration()) {
         let old = decode(&object);
         let mut new = old.clone();
         new.placement.tolerations.reverse();
-        prop_assert_eq!(world.rules().validate_update(&old, &new), Verdict::default());
+        prop_assert_eq!(fixture.rules().validate_update(&old, &new), Verdict::default());
 
         new.placement.tolerations.push(added.clone());
-        let verdict = world.rules().validate_update(&old, &new);
+        let verdict = fixture.rules().validate_update(&old, &new);
         prop_assert!(verdict.additions.is_empty());
         for Reason { problem, .. } in verdict.refusals {
             let offenders = [Problem::TolerationsDenied, Problem::TolerationsNotAllowed].map(|kind| kind(vec![added.clone()]));
@@ -198,13 +198,13 @@ proptest! {
 
     /// Whatever mutators did, and whether or not ours was among them.
     #[test]
-    fn no_admitted_pod_is_eligible_for_a_node_outside_a_policy(world in world(), object in pod(), mutates: bool) {
-        let (rules, mut pod) = (world.rules(), decode(&object));
+    fn no_admitted_pod_is_eligible_for_a_node_outside_a_policy(fixture in fixture(), object in pod(), mutates: bool) {
+        let (rules, mut pod) = (fixture.rules(), decode(&object));
         if mutates {
             rules.mutate(&mut pod);
         }
         if rules.validate(&pod).is_admitted() {
-            for policy in world.enforced() {
+            for policy in fixture.enforced() {
                 let outside = |node: &Node| policy.spec.nodes.as_ref().is_some_and(|nodes| !nodes.matches(&node.labels));
                 let denied = |taint: &Taint| policy.spec.tolerations.denied.iter().any(|entry| entry.tolerates(taint));
                 let tainted = every_taint().filter(denied).flat_map(|taint| {
@@ -219,11 +219,11 @@ proptest! {
     }
 
     #[test]
-    fn a_policy_takes_away_no_node_that_it_allows(world in world(), object in pod()) {
+    fn a_policy_takes_away_no_node_that_it_allows(fixture in fixture(), object in pod()) {
         let (original, mut pod) = (decode(&object), decode(&object));
-        Rules { config: &ClusterConfig::default(), ..world.rules() }.mutate(&mut pod);
+        Rules { config: &ClusterConfig::default(), ..fixture.rules() }.mutate(&mut pod);
         for node in every_node() {
-            let allowed = world.enforced().flat_map(|policy| &policy.spec.nodes).all(|nodes| nodes.matches(&node.labels));
+            let allowed = fixture.enforced().flat_map(|policy| &policy.spec.nodes).all(|nodes| nodes.matches(&node.labels));
             let expected = if allowed { original.placement.fit(&node) } else { Fit::Excluded };
             prop_assert_eq!(pod.placement.fit(&node), expected, "{:?}", node);
         }

@@ -1,4 +1,4 @@
-//! Why admission objects: which rule, to what, and how to put it right.
+//! Why admission refuses a request: by which rule, for what problem, and how to fix it.
 
 use std::fmt::{self, Display, Write};
 
@@ -25,7 +25,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// This rule's objection to something.
+    /// A reason that blames this rule for `problem`.
     pub fn reason(self, problem: Problem) -> Reason {
         Reason { source: self, problem }
     }
@@ -45,7 +45,7 @@ impl Display for Source {
     }
 }
 
-/// What a rule objects to.
+/// What a rule finds wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Problem {
     /// The annotation cannot be used.
@@ -116,12 +116,12 @@ pub enum Problem {
     LeavesPolicy,
 }
 
-/// One objection. It displays as the description, then the fix.
+/// One reason to refuse or warn. It displays as the description, then the fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reason {
     /// The rule.
     pub source: Source,
-    /// What it objects to.
+    /// What it finds wrong.
     pub problem: Problem,
 }
 
@@ -163,39 +163,45 @@ impl Reason {
                 format!("the pod selects {pair}, but {source} requires {required}")
             }
             Problem::SelectorMissing(pairs) => {
-                format!("the pod lacks node selector {}, which {source} requires", Few(pairs))
+                format!("the pod lacks node selector {}, which {source} requires", ShortList(pairs))
             }
             Problem::SelectorNotAllowed { pair, allowed, added_by } => format!(
                 "pod node label selector labels conflict with its namespace whitelist: \
                  {pair}{} is not allowed by {source}, which lists {}",
                 added_by.as_ref().map(|origin| format!(", from {origin},")).unwrap_or_default(),
-                Few(allowed)
+                ShortList(allowed)
             ),
             Problem::AffinityMissing(requirements) => {
-                format!("the pod lacks node affinity {}, which {source} requires in every term", Few(requirements))
+                format!(
+                    "the pod lacks node affinity {}, which {source} requires in every term",
+                    ShortList(requirements)
+                )
             }
             Problem::TolerationsNotAllowed(list) => {
                 let sentence = "pod tolerations (possibly merged with namespace default tolerations) conflict with its";
-                let detail = format!("{source} does not allow tolerating {}", Few(list));
+                let detail = format!("{source} does not allow tolerating {}", ShortList(list));
                 match source {
                     Source::Policy(_) => detail,
                     Source::Annotation(_) => format!("{sentence} namespace whitelist: {detail}"),
                     _ => format!("{sentence} cluster whitelist: {detail}"),
                 }
             }
-            Problem::TolerationsDenied(list) => format!("{source} denies tolerating {}", Few(list)),
+            Problem::TolerationsDenied(list) => format!("{source} denies tolerating {}", ShortList(list)),
             Problem::UpdateDropsTolerations(list) => format!(
                 "existing toleration can not be modified except its tolerationSeconds: \
                  on every update, the in-tree {source} drops {} as redundant",
-                Few(list)
+                ShortList(list)
             ),
             Problem::TooMany { what, limit } => format!("{source} handles at most {limit} {what} per pod"),
             Problem::NodeUnknown(node) => format!("node {node} does not exist, so {source} cannot be checked"),
             Problem::NodeNotAllowed { node, unmet } => {
-                format!("node {node} does not match {}, which {source} requires", Few(unmet))
+                format!("node {node} does not match {}, which {source} requires", ShortList(unmet))
             }
             Problem::NodeTainted { node, taints } => {
-                format!("the pod does not tolerate {} on node {node}, and {source} restricts tolerations", Few(taints))
+                format!(
+                    "the pod does not tolerate {} on node {node}, and {source} restricts tolerations",
+                    ShortList(taints)
+                )
             }
             Problem::LeavesPolicy => format!("this label change takes the namespace out of {source}"),
         };
@@ -239,9 +245,9 @@ impl Display for Reason {
 }
 
 /// The first few entries of a list, and how many more there are.
-pub(crate) struct Few<'a, T>(pub(crate) &'a [T]);
+pub(crate) struct ShortList<'a, T>(pub(crate) &'a [T]);
 
-impl<T: Display> Display for Few<'_, T> {
+impl<T: Display> Display for ShortList<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 10;
         for (index, entry) in self.0.iter().take(SHOWN).enumerate() {

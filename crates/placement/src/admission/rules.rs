@@ -52,7 +52,7 @@ impl<'a> Rules<'a> {
     }
 
     fn annotation(&self, subject: Subject) -> Lookup<'a, Value> {
-        let Some(annotation) = self.namespace.deciding(subject, self.settings) else { return Ok(None) };
+        let Some(annotation) = self.namespace.effective(subject, self.settings) else { return Ok(None) };
         let source = Source::Annotation(annotation.key.name);
         match &annotation.value {
             Ok(value) => Ok(Some((source, value))),
@@ -70,9 +70,10 @@ impl<'a> Rules<'a> {
 
     /// Gives a new pod what the rules add, and refuses it if [`Self::validate`] would.
     ///
-    /// Doing it again changes nothing, so it is safe after another mutator.
+    /// It is idempotent, so the API server may call it again after another mutator.
     pub fn mutate(&self, pod: &mut Pod) -> Verdict {
-        let mut verdict = Verdict { warnings: self.namespace.notices(self.settings).collect(), ..Verdict::default() };
+        let mut verdict =
+            Verdict { warnings: self.namespace.ignored_annotations(self.settings).collect(), ..Verdict::default() };
         let outcome = self
             .add_selector(&mut pod.placement, &mut verdict)
             .and_then(|()| self.add_tolerations(pod, &mut verdict))
@@ -152,13 +153,13 @@ impl<'a> Rules<'a> {
         Ok(())
     }
 
-    /// Judges a new pod after every mutator has run.
+    /// Validates a new pod after every mutator has run.
     ///
-    /// The in-tree plugin lets a later mutator remove the namespace's selector. This does not.
+    /// The in-tree plugin lets a later mutator remove the namespace's selector, where this refuses the pod.
     pub fn validate(&self, pod: &Pod) -> Verdict {
         let Placement { node_selector, affinity, tolerations, .. } = &pod.placement;
         let mut verdict = Verdict::default();
-        self.judge_selector(node_selector, &mut verdict);
+        self.validate_selector(node_selector, &mut verdict);
         if let Ok(Some((source, required))) = self.selector() {
             let missing = pairs(required.iter().filter(|(key, _)| !node_selector.contains_key(*key)));
             if !missing.is_empty() {
@@ -167,7 +168,7 @@ impl<'a> Rules<'a> {
         }
         // The in-tree plugin reads the whitelist only for a pod that has tolerations.
         if !(self.settings.strict && tolerations.is_empty()) {
-            self.judge_tolerations(pod, tolerations, &mut verdict);
+            self.validate_tolerations(pod, tolerations, &mut verdict);
         }
         for policy in self.policies.iter().filter(|policy| policy.spec.mode == Mode::Enforce) {
             let missing = policy.missing_from(affinity.as_ref());
@@ -178,14 +179,14 @@ impl<'a> Rules<'a> {
         verdict
     }
 
-    pub(super) fn judge_selector(&self, selected: &Labels, verdict: &mut Verdict) {
+    pub(super) fn validate_selector(&self, selected: &Labels, verdict: &mut Verdict) {
         let imposed = match self.selector() {
             Ok(imposed) => imposed,
             Err(reason) => return verdict.refusals.push(*reason),
         };
         let whitelist = self.config.node_selector.whitelists.get(&self.namespace.name);
         let whitelist = whitelist.filter(|whitelist| self.settings.node_selector && !whitelist.is_empty());
-        let objections = selected.iter().filter_map(|(key, found)| {
+        let refusals = selected.iter().filter_map(|(key, found)| {
             let imposed = imposed.as_ref().and_then(|(source, selector)| Some((source, selector.get(key)?)));
             if let Some((source, required)) = imposed.filter(|(_, required)| *required != found) {
                 let (key, found, required) = (key.clone(), found.clone(), required.clone());
@@ -195,54 +196,56 @@ impl<'a> Rules<'a> {
             let (pair, added_by) = (format!("{key}={found}"), imposed.map(|(source, _)| source.clone()));
             Some(Source::ClusterSelectorWhitelist.reason(Problem::SelectorNotAllowed { pair, allowed, added_by }))
         });
-        let mut objections: Vec<_> = objections.take(MAX_LIST_LENGTH).collect();
+        let mut refusals: Vec<_> = refusals.take(MAX_LIST_LENGTH).collect();
         // The in-tree plugin reports a conflict ahead of the whitelist.
-        objections.sort_by_key(|reason| reason.source == Source::ClusterSelectorWhitelist);
-        verdict.refusals.extend(objections);
+        refusals.sort_by_key(|reason| reason.source == Source::ClusterSelectorWhitelist);
+        verdict.refusals.extend(refusals);
 
-        // The policy's affinity would keep such a pod Pending for ever, with no word of why.
+        // The policy's affinity would keep a pod with a contradicting selector Pending for ever, unexplained.
         for policy in self.policies {
             for required in policy.requirements() {
                 if let Some(found) = selected.get(&required.key).filter(|_| !required.matches(selected)) {
                     let (pair, required) = (format!("{}={found}", required.key), required.clone());
-                    verdict
-                        .object(policy.spec.mode, policy.source().reason(Problem::SelectorOutside { pair, required }));
+                    verdict.refuse_or_warn(
+                        policy.spec.mode,
+                        policy.source().reason(Problem::SelectorOutside { pair, required }),
+                    );
                 }
             }
         }
     }
 
-    pub(super) fn judge_tolerations(&self, pod: &Pod, judged: &[Toleration], verdict: &mut Verdict) {
+    pub(super) fn validate_tolerations(&self, pod: &Pod, tolerations: &[Toleration], verdict: &mut Verdict) {
         let implied = |toleration: &Toleration| is_implied(toleration, pod, self.settings.implied_seconds);
-        let those = |offends: &dyn Fn(&Toleration) -> bool| {
-            Some(judged.iter().filter(|entry| offends(entry)).cloned().collect::<Vec<_>>())
+        let matching = |is_refused: &dyn Fn(&Toleration) -> bool| {
+            Some(tolerations.iter().filter(|entry| is_refused(entry)).cloned().collect::<Vec<_>>())
                 .filter(|all| !all.is_empty())
         };
         match self.toleration_whitelist() {
             Err(reason) => verdict.refusals.push(*reason),
             Ok(None) => {}
-            Ok(Some((source, _))) if judged.len() > MAX_LIST_LENGTH => {
+            Ok(Some((source, _))) if tolerations.len() > MAX_LIST_LENGTH => {
                 verdict.refusals.push(source.reason(TOO_MANY_TOLERATIONS));
             }
             Ok(Some((source, whitelist))) => {
                 let unlisted = if self.settings.strict {
-                    those(&|entry| !whitelist.iter().any(|listed| listed.covers(entry)))
+                    matching(&|entry| !whitelist.iter().any(|listed| listed.covers(entry)))
                 } else {
-                    those(&|entry| !implied(entry) && !is_listed(whitelist, entry))
+                    matching(&|entry| !implied(entry) && !is_listed(whitelist, entry))
                 };
                 verdict.refusals.extend(unlisted.map(|list| source.reason(Problem::TolerationsNotAllowed(list))));
             }
         }
         for policy in self.policies.iter().filter(|policy| policy.spec.tolerations.restricts()) {
-            if judged.len() > MAX_LIST_LENGTH {
-                verdict.object(policy.spec.mode, policy.source().reason(TOO_MANY_TOLERATIONS));
+            if tolerations.len() > MAX_LIST_LENGTH {
+                verdict.refuse_or_warn(policy.spec.mode, policy.source().reason(TOO_MANY_TOLERATIONS));
                 continue;
             }
             let rules = &policy.spec.tolerations;
-            let denied = those(&|entry| rules.denies(entry)).map(Problem::TolerationsDenied);
-            let unlisted = those(&|entry| !rules.allows(entry) && !implied(entry) && !rules.denies(entry));
+            let denied = matching(&|entry| rules.denies(entry)).map(Problem::TolerationsDenied);
+            let unlisted = matching(&|entry| !rules.allows(entry) && !implied(entry) && !rules.denies(entry));
             for problem in denied.into_iter().chain(unlisted.map(Problem::TolerationsNotAllowed)) {
-                verdict.object(policy.spec.mode, policy.source().reason(problem));
+                verdict.refuse_or_warn(policy.spec.mode, policy.source().reason(problem));
             }
         }
     }

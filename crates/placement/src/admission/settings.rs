@@ -30,7 +30,7 @@ pub struct Settings {
     pub node_selector: bool,
     /// Whether PodTolerationRestriction is on.
     pub toleration_restriction: bool,
-    /// Judge as the in-tree plugins do: no implied tolerations, a missing operator is not `Equal`,
+    /// Validate as the in-tree plugins do: no implied tolerations, a missing operator is not `Equal`,
     /// and named nodes go unchecked. Policies are not affected.
     pub strict: bool,
     /// The keys that are read beside the in-tree ones.

@@ -1,4 +1,4 @@
-//! What only the command line sees of a verdict, and the limits.
+//! The parts of a verdict that the webhook's tests cannot see, and the limits.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ const DEFAULTS: &str = "scheduler.alpha.kubernetes.io/defaultTolerations";
 const WHITELIST: &str = "scheduler.alpha.kubernetes.io/tolerationsWhitelist";
 
 /// Applies `step` to a pod with `spec`, under a cluster default, a policy and `annotations`.
-fn judge(annotations: &Value, spec: &Value, step: impl Fn(&Rules<'_>, &mut Pod) -> Verdict) -> Verdict {
+fn run_step(annotations: &Value, spec: &Value, step: impl Fn(&Rules<'_>, &mut Pod) -> Verdict) -> Verdict {
     let mut config = ClusterConfig::default();
     config.node_selector.default = parse_selector("pool=red").unwrap();
     let namespace = Namespace::new("orchard".into(), Labels::new(), &Labels::deserialize(annotations).unwrap());
@@ -48,7 +48,7 @@ fn terms(count: usize) -> Value {
 fn each_addition_names_its_source() {
     let annotations = json!({DEFAULTS: r#"[{"key":"spot","operator":"Exists"},{"key":"own","operator":"Exists"}]"#});
     let spec = burstable(&json!([{"key": "own", "operator": "Exists"}]));
-    let verdict = judge(&annotations, &spec, mutate);
+    let verdict = run_step(&annotations, &spec, mutate);
     let found: Vec<_> =
         verdict.additions.into_iter().map(|addition| (addition.source, addition.added.to_string())).collect();
     let expected = [
@@ -61,7 +61,7 @@ fn each_addition_names_its_source() {
 }
 
 #[test]
-fn the_in_tree_update_faults_are_foreseen() {
+fn the_in_tree_update_faults_are_predicted() {
     let overlapping = json!([{"operator": "Exists"}, {"key": "fence", "operator": "Exists"}]);
     let lasting =
         |seconds| json!({"key": "a", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
@@ -73,7 +73,7 @@ fn the_in_tree_update_faults_are_foreseen() {
         (json!({WHITELIST: "["}), json!({"tolerations": overlapping}), &["MalformedAnnotation"]),
         (json!({WHITELIST: "["}), json!({}), &[]),
     ] {
-        assert_eq!(codes(&judge(&annotations, &spec, |rules, pod| rules.in_tree_update(pod))), expected, "{spec}");
+        assert_eq!(codes(&run_step(&annotations, &spec, |rules, pod| rules.in_tree_update(pod))), expected, "{spec}");
     }
 }
 
@@ -86,7 +86,7 @@ fn lists_past_the_limit_are_refused() {
         (terms(MAX_LIST_LENGTH), &[]),
         (terms(MAX_LIST_LENGTH + 1), &["TooManyEntries"]),
     ] {
-        assert_eq!(codes(&judge(&json!({}), &spec, mutate)), expected);
+        assert_eq!(codes(&run_step(&json!({}), &spec, mutate)), expected);
     }
 }
 
@@ -103,7 +103,7 @@ fn a_policy_does_not_multiply_the_work_that_a_pod_asks_for() {
         (tolerations(MAX_LIST_LENGTH), None),
         (tolerations(MAX_LIST_LENGTH + 1), Some("PlacementPolicy hosts handles at most 1000 tolerations per pod")),
     ] {
-        let verdict = judge(&json!({}), &spec, |rules, pod| Rules { policies: &policies, ..*rules }.mutate(pod));
+        let verdict = run_step(&json!({}), &spec, |rules, pod| Rules { policies: &policies, ..*rules }.mutate(pod));
         assert_eq!(verdict.refusals.first().map(Reason::description).as_deref(), expected);
     }
 }

@@ -18,8 +18,8 @@ pub(crate) fn merge_tolerations<'a>(
     let all: Vec<_> = own.iter().chain(extras).collect();
     let mut merged = Vec::<Toleration>::with_capacity(all.len());
     for (index, &entry) in all.iter().enumerate() {
-        let outdone = || all[index + 1..].iter().any(|&later| later.covers(entry) && later != entry);
-        if !merged.iter().any(|kept| kept.covers(entry)) && !outdone() {
+        let is_covered_later = || all[index + 1..].iter().any(|&later| later.covers(entry) && later != entry);
+        if !merged.iter().any(|kept| kept.covers(entry)) && !is_covered_later() {
             merged.push(entry.clone());
         }
     }
@@ -31,7 +31,7 @@ pub(super) fn memory_pressure() -> Toleration {
     Toleration::exists(MEMORY_PRESSURE, Effect::NoSchedule)
 }
 
-/// What DefaultTolerationSeconds gives a pod that has no say of its own.
+/// What DefaultTolerationSeconds gives a pod that has no toleration of its own for these taints.
 pub(crate) fn unready() -> [Toleration; 2] {
     UNREADY.map(|key| Toleration {
         toleration_seconds: Some(DEFAULT_SECONDS),

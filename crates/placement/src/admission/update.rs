@@ -1,4 +1,4 @@
-//! Updates to a pod. They are never altered, and only what they add is judged.
+//! Updates to a pod. They are never altered, and only what they add is validated.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use super::{Pod, Problem, Rules, Source, Verdict, merge_tolerations};
 use crate::{Effect, Toleration};
 
 impl Rules<'_> {
-    /// Judges what `new` has and `old` had not.
+    /// Validates what `new` adds to `old`.
     pub fn validate_update(&self, old: &Pod, new: &Pod) -> Verdict {
         let (before, after) = (&old.placement, &new.placement);
         let mut verdict = Verdict::default();
@@ -15,12 +15,12 @@ impl Rules<'_> {
         let mut selected = after.node_selector.clone();
         selected.retain(|key, value| before.node_selector.get(key) != Some(value));
         if !selected.is_empty() {
-            self.judge_selector(&selected, &mut verdict);
+            self.validate_selector(&selected, &mut verdict);
         }
 
         let gained = gained(&before.tolerations, &after.tolerations);
         if !gained.is_empty() {
-            self.judge_tolerations(new, &gained, &mut verdict);
+            self.validate_tolerations(new, &gained, &mut verdict);
         }
 
         // Kubernetes only lets affinity narrow today. A policy's limit should not depend on that.
@@ -29,7 +29,7 @@ impl Rules<'_> {
             let mut lost = policy.missing_from(after.affinity.as_ref());
             lost.retain(|requirement| !already.contains(requirement));
             if !lost.is_empty() {
-                verdict.object(policy.spec.mode, policy.source().reason(Problem::AffinityMissing(lost)));
+                verdict.refuse_or_warn(policy.spec.mode, policy.source().reason(Problem::AffinityMissing(lost)));
             }
         }
         verdict
@@ -37,7 +37,7 @@ impl Rules<'_> {
 
     /// What the in-tree PodTolerationRestriction makes of any update to `pod`, even a new label.
     ///
-    /// It merges and judges all of the pod's tolerations again, so a refusal here means that the
+    /// It merges and validates all of the pod's tolerations again, so a refusal here means that the
     /// pod cannot be changed at all, and cannot lose a finalizer.
     pub fn in_tree_update(&self, pod: &Pod) -> Verdict {
         let settings = self.settings.in_tree();
@@ -47,7 +47,7 @@ impl Rules<'_> {
 
         let mut verdict = Verdict::default();
         if !merged.is_empty() {
-            Rules { settings: &settings, policies: &[], ..*self }.judge_tolerations(pod, &merged, &mut verdict);
+            Rules { settings: &settings, policies: &[], ..*self }.validate_tolerations(pod, &merged, &mut verdict);
         }
         let kept: Vec<_> = merged.iter().map(Toleration::untimed).collect();
         let dropped: Vec<_> = own.iter().filter(|entry| !kept.contains(&entry.untimed())).cloned().collect();

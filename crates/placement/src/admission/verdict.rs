@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::reason::{Escaped, Few};
+use super::reason::{Escaped, ShortList};
 use super::{Reason, Source};
 use crate::policy::Mode;
 use crate::{Requirement, Toleration};
@@ -39,7 +39,7 @@ impl Verdict {
     }
 
     /// Refuses for `reason`, or warns of it, as `mode` says.
-    pub fn object(&mut self, mode: Mode, reason: Reason) {
+    pub fn refuse_or_warn(&mut self, mode: Mode, reason: Reason) {
         match mode {
             Mode::Enforce => self.refusals.push(reason),
             Mode::Warn => self.warnings.push(Warning::WouldRefuse(reason)),
@@ -56,7 +56,7 @@ pub struct Addition {
     pub added: Added,
 }
 
-/// The substance of an [`Addition`].
+/// What an [`Addition`] puts in the pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Added {
     /// A pair of `spec.nodeSelector`.
@@ -76,13 +76,13 @@ impl fmt::Display for Added {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Selector { key, value } => write!(f, "node selector {key}={value}"),
-            Self::Affinity(requirements) => write!(f, "node affinity {}", Few(requirements)),
+            Self::Affinity(requirements) => write!(f, "node affinity {}", ShortList(requirements)),
             Self::Toleration(toleration) => write!(f, "toleration {}", Escaped(toleration)),
         }
     }
 }
 
-/// Something worth saying that changes nothing.
+/// A warning to the requester. It does not change the outcome.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Warning {
     /// An annotation has no effect.

@@ -4,18 +4,18 @@
 //! descriptions that `kubectl explain` shows.
 
 mod crd;
+mod evaluate;
 mod spec;
 mod status;
-mod survey;
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 pub use crd::definition;
+pub use evaluate::evaluate;
 pub use spec::{Mode, PolicySpec, TolerationRules, Unlisted};
 pub use status::{Condition, Conflict, ConflictReason, PolicyStatus};
-pub use survey::survey;
 
 use crate::admission::{Namespace, Source};
 use crate::{NodeAffinity, Operator, Requirement, Term};

@@ -21,7 +21,7 @@ pub struct PolicySpec {
     #[schemars(length(max = 1024), inner(length(max = 63), pattern("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")))]
     pub namespaces: Vec<String>,
     /// Further namespaces that the policy applies to, by label. The empty selector matches all of them.
-    /// A label edit that takes a namespace out of the policy needs the right to update the policy.
+    /// A label edit that takes a namespace out of the policy needs the RBAC permission to update the policy.
     pub namespace_selector: Option<LabelSelector>,
     /// The nodes that pods may use, by label. Its requirements are added to every term of a new
     /// pod's required node affinity. Without it, any node will do.

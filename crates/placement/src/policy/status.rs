@@ -46,6 +46,16 @@ pub enum ConflictReason {
     NoCommonNode,
 }
 
+impl ConflictReason {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::DefaultRefused => "DefaultRefused",
+            Self::ImpliedDenied => "ImpliedDenied",
+            Self::NoCommonNode => "NoCommonNode",
+        }
+    }
+}
+
 /// One aspect of the policy's state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -66,22 +76,22 @@ pub struct Condition {
 }
 
 impl PolicyStatus {
-    /// Completes a status from [`super::survey`], so that it equals `stored` if nothing has changed.
-    pub fn stamped(mut self, generation: i64, stored: &Self, now: &str) -> Self {
+    /// Completes a status from [`super::evaluate`], so that it equals `stored` if nothing has changed.
+    pub fn with_condition(mut self, generation: i64, stored: &Self, now: &str) -> Self {
         let (status, reason, message) = match self.conflicts.first() {
-            Some(first) => ("True", format!("{:?}", first.reason), first.message.clone()),
-            None => ("False", "NoConflict".to_owned(), String::new()),
+            Some(first) => ("True", first.reason.as_str(), first.message.clone()),
+            None => ("False", "NoConflict", String::new()),
         };
         let r#type = "Conflicting";
-        let standing = stored.conditions.iter().find(|old| old.r#type == r#type && old.status == status);
+        let unchanged = stored.conditions.iter().find(|old| old.r#type == r#type && old.status == status);
         self.observed_generation = generation;
         self.conditions = vec![Condition {
             r#type: r#type.to_owned(),
             status: status.to_owned(),
-            reason,
+            reason: reason.to_owned(),
             message,
             observed_generation: generation,
-            last_transition_time: standing.map_or(now, |old| &old.last_transition_time).to_owned(),
+            last_transition_time: unchanged.map_or(now, |old| &old.last_transition_time).to_owned(),
         }];
         self
     }

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use crate::Options;
 use crate::cache::{Cache, Scope};
 use crate::reload::Current;
-use crate::review::{Answer, Decision, Failure, Malformed, Operation, PodObject, Review, Subject};
+use crate::review::{AdmissionResponse, Decision, Failure, Malformed, Operation, PodObject, Review, Subject};
 
 pub(crate) struct Admitter {
     pub(crate) options: Options,
@@ -20,12 +20,12 @@ pub(crate) struct Admitter {
 }
 
 /// A review that is either about a pod, or has yet to have its object decoded.
-enum Sorted<'a> {
+enum Decoded<'a> {
     Pod(Box<Review<'a, PodObject>>),
     Other(Review<'a, IgnoredAny>),
 }
 
-impl<'a> Sorted<'a> {
+impl<'a> Decoded<'a> {
     /// Nearly every review is about a pod, so trying that first saves a pass over the body.
     fn decode(body: &'a [u8]) -> Result<Self, Malformed> {
         match Review::<PodObject>::decode(body) {
@@ -39,22 +39,22 @@ impl<'a> Sorted<'a> {
 }
 
 impl Admitter {
-    pub(crate) async fn mutate<'a>(&self, body: &'a [u8]) -> Result<Answer<'a>, Malformed> {
-        match Sorted::decode(body)? {
-            Sorted::Pod(mut review) if review.operation == Operation::Create => {
+    pub(crate) async fn mutate<'a>(&self, body: &'a [u8]) -> Result<AdmissionResponse<'a>, Malformed> {
+        match Decoded::decode(body)? {
+            Decoded::Pod(mut review) if review.operation == Operation::Create => {
                 let object = review.take_object()?;
-                let judged = self.mutate_pod(&review, object).await;
-                Ok(self.answer(*review, judged))
+                let result = self.mutate_pod(&review, object).await;
+                Ok(self.respond(*review, result))
             }
-            Sorted::Pod(review) => Ok(self.pass(*review)),
-            Sorted::Other(review) => Ok(self.pass(review)),
+            Decoded::Pod(review) => Ok(self.allow(*review)),
+            Decoded::Other(review) => Ok(self.allow(review)),
         }
     }
 
-    pub(crate) async fn validate<'a>(&self, body: &'a [u8]) -> Result<Answer<'a>, Malformed> {
-        match Sorted::decode(body)? {
-            Sorted::Pod(mut review) => {
-                let judged = match review.operation {
+    pub(crate) async fn validate<'a>(&self, body: &'a [u8]) -> Result<AdmissionResponse<'a>, Malformed> {
+        match Decoded::decode(body)? {
+            Decoded::Pod(mut review) => {
+                let result = match review.operation {
                     Operation::Create => {
                         let object = review.take_object()?;
                         self.validate_pod(&review, object).await
@@ -63,38 +63,38 @@ impl Admitter {
                         let (old, new) = (review.take_old_object()?, review.take_object()?);
                         self.validate_pod_update(&review, old, new).await
                     }
-                    Operation::Delete | Operation::Connect => return Ok(self.pass(*review)),
+                    Operation::Delete | Operation::Connect => return Ok(self.allow(*review)),
                 };
-                Ok(self.answer(*review, judged))
+                Ok(self.respond(*review, result))
             }
-            Sorted::Other(review) => match (review.subject(), review.operation) {
+            Decoded::Other(review) => match (review.subject(), review.operation) {
                 (Subject::Binding, Operation::Create) => {
                     let mut review = Review::decode(body)?;
                     let binding = review.take_object()?;
-                    let judged = self.validate_binding(&review.namespace, &binding).await;
-                    Ok(self.answer(review, judged))
+                    let result = self.validate_binding(&review.namespace, &binding).await;
+                    Ok(self.respond(review, result))
                 }
                 (Subject::Namespace, Operation::Create | Operation::Update) => {
                     let mut review = Review::decode(body)?;
                     let (old, new) = (review.old_object.take(), review.take_object()?);
-                    let judged = self.validate_namespace(&review.user_info, old, new).await;
-                    Ok(self.answer(review, judged))
+                    let result = self.validate_namespace(&review.user_info, old, new).await;
+                    Ok(self.respond(review, result))
                 }
-                _ => Ok(self.pass(review)),
+                _ => Ok(self.allow(review)),
             },
         }
     }
 
-    fn answer<'a, T>(&self, review: Review<'a, T>, judged: Result<Decision, Failure>) -> Answer<'a> {
-        if let Err(failure @ Failure::Lookup(..)) = &judged {
+    fn respond<'a, T>(&self, review: Review<'a, T>, result: Result<Decision, Failure>) -> AdmissionResponse<'a> {
+        if let Err(failure @ Failure::Lookup(..)) = &result {
             tracing::warn!(uid = &*review.uid, error = failure.to_string(), "cannot judge a review");
         }
-        Answer::new(review, judged, self.options.enforcement)
+        AdmissionResponse::new(review, result, self.options.enforcement)
     }
 
     /// Admits what no rule is about, as the in-tree plugins do.
-    fn pass<'a, T>(&self, review: Review<'a, T>) -> Answer<'a> {
-        self.answer(review, Ok(Decision::default()))
+    fn allow<'a, T>(&self, review: Review<'a, T>) -> AdmissionResponse<'a> {
+        self.respond(review, Ok(Decision::default()))
     }
 
     /// The rules of `namespace` as they are now. Later changes do not affect them.

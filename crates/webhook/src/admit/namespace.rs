@@ -21,7 +21,7 @@ impl Admitter {
         let before = old.map(|old| self.cache.policies_for(&old)).unwrap_or_default();
         for policy in before.iter().filter(|policy| !policy.matches(&new)) {
             if !self.may_update(user, &policy.name).await? {
-                verdict.object(policy.spec.mode, policy.source().reason(Problem::LeavesPolicy));
+                verdict.refuse_or_warn(policy.spec.mode, policy.source().reason(Problem::LeavesPolicy));
             }
         }
         Ok(verdict.into())
@@ -32,12 +32,12 @@ impl Admitter {
         let attributes = json!({"verb": "update", "group": group, "resource": plural, "name": policy});
         // Raw values may nest too deeply to become a `Value`, so they are passed on as text.
         let [uid, groups, extra] = [user.uid, user.groups, user.extra].map(|raw| raw.map_or("null", RawValue::get));
-        let question = format!(
+        let access_review = format!(
             r#"{{"spec":{{"user":{},"uid":{uid},"groups":{groups},"extra":{extra},"resourceAttributes":{attributes}}}}}"#,
             json!(user.username)
         );
-        let request = Request::create_verbatim(Resource::SUBJECT_ACCESS_REVIEWS, None, question);
-        let answer: Option<Value> = self.cache.look_up(Resource::SUBJECT_ACCESS_REVIEWS, request).await?;
-        Ok(answer.is_some_and(|answer| answer["status"]["allowed"] == true))
+        let request = Request::create_verbatim(Resource::SUBJECT_ACCESS_REVIEWS, None, access_review);
+        let reply: Option<Value> = self.cache.look_up(Resource::SUBJECT_ACCESS_REVIEWS, request).await?;
+        Ok(reply.is_some_and(|reply| reply["status"]["allowed"] == true))
     }
 }

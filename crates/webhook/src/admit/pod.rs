@@ -48,7 +48,7 @@ impl Admitter {
         new: PodObject,
     ) -> Result<Decision, Failure> {
         // In-tree plugins add tolerations on any update. That must not hold up a finalizer's removal.
-        if old.is_over() {
+        if old.is_finished() {
             return Ok(Decision::default());
         }
         let (old, new) = (old.into_pod(), self.pod(&review.user_info, new));

@@ -20,7 +20,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cache::Cache;
-use crate::review::{Answer, Decision, Failure, Malformed, Operation, Review, Subject};
+use crate::review::{AdmissionResponse, Decision, Failure, Malformed, Operation, Review, Subject};
 
 const SELF_REVIEWS: Resource = Resource::new("authentication.k8s.io", "v1", "selfsubjectreviews");
 /// Short enough that a write goes through, with a warning, before the hook times out.
@@ -87,7 +87,7 @@ struct Case<'a> {
 }
 
 impl Companion {
-    pub(crate) async fn review<'a>(&self, body: &'a [u8]) -> Result<Answer<'a>, Malformed> {
+    pub(crate) async fn review<'a>(&self, body: &'a [u8]) -> Result<AdmissionResponse<'a>, Malformed> {
         #[derive(Deserialize)]
         struct Envelope {
             request: Manner,
@@ -100,7 +100,7 @@ impl Companion {
             let manner = serde_json::from_slice::<Envelope>(body)?.request;
             judged = self.decide(&case, &manner).await.map_err(Failure::Companion);
         }
-        Ok(Answer::new(review, judged, Mode::Enforce))
+        Ok(AdmissionResponse::new(review, judged, Mode::Enforce))
     }
 
     async fn decide(&self, case: &Case<'_>, manner: &Manner) -> Result<Decision, Obstacle> {

@@ -3,7 +3,7 @@
 //!
 //! There is no leader. Every replica does the same, and every write is conditional on the version that it read.
 
-mod keyring;
+mod certificates;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::keyring::{Identity, Keyring};
+use self::certificates::{ServingCertificate, StoredCertificates};
 use crate::manifests::NAME;
 use crate::reload::Current;
 
@@ -29,7 +29,7 @@ const CONFIGURATIONS: [Resource; 2] = [Resource::MUTATING_WEBHOOKS, Resource::VA
 const ENTRY: &str = "keyring.json";
 
 const RETRY: Duration = Duration::from_secs(2);
-/// Timers stand still while a machine is suspended, and certificates do not.
+/// The longest wait between checks. Timers stop while a machine is suspended, but certificates go on ageing.
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 
 /// A Secret in which the webhook keeps certificates of its own making.
@@ -67,11 +67,11 @@ enum Error {
 /// One replica's part in keeping the Secret.
 pub(crate) struct Renewer {
     secret: TlsSecret,
-    /// As last read or written.
-    keyring: Option<Keyring>,
-    /// Since when the configurations have been seen to trust the keyring's current certificate.
+    /// The Secret's contents, as last read or written.
+    stored: Option<StoredCertificates>,
+    /// Since when the configurations have been seen to trust the Secret's current certificate.
     trusted_since: Option<Instant>,
-    served: Option<Identity>,
+    served: Option<ServingCertificate>,
     expiry: Gauge,
     synced: Gauge,
 }
@@ -82,7 +82,7 @@ impl Renewer {
         let registry = registry.sub_registry_with_prefix("berth_webhook_certificate");
         registry.register("expiry_timestamp_seconds", "When the certificate in use expires", expiry.clone());
         registry.register("synced", "Whether the Secret and the caBundles were last found in order", synced.clone());
-        Self { secret, keyring: None, trusted_since: None, served: None, expiry, synced }
+        Self { secret, stored: None, trusted_since: None, served: None, expiry, synced }
     }
 
     /// Waits until there is a certificate, and it is trusted. Returns it, and the work that keeps it fresh.
@@ -112,7 +112,7 @@ impl Renewer {
         }
     }
 
-    /// Puts the Secret and the configurations in order, and returns how long they will stay so.
+    /// Brings the Secret and the configurations up to date, and returns how long until the next check.
     async fn sync(&mut self, client: &Client) -> Duration {
         let outcome = loop {
             match self.try_to_sync(client).await {
@@ -129,69 +129,70 @@ impl Renewer {
     }
 
     async fn try_to_sync(&mut self, client: &Client) -> Result<Duration, Error> {
-        // Before the Secret, so that a bundle from an outdated reading of it fails its precondition.
+        // These are read before the Secret, so that a caBundle made from an outdated Secret fails its precondition.
         let mut configurations = Vec::new();
         for resource in CONFIGURATIONS {
             match client.call::<Value>(Request::get(resource, None, NAME)).await {
                 Ok(configuration) => configurations.push((resource, configuration)),
-                // Not yet installed, or lifted in an emergency.
+                // Not yet installed, or deleted in an emergency.
                 Err(error) if error.is_not_found() => {}
                 Err(error) => return Err(error.into()),
             }
         }
-        let keyring = self.read_or_renew(client).await?;
-        let (bundle, settling) = (keyring.ca_bundle(), keyring.settling());
-        let pause = keyring.until_renewal(self.secret.lifetime, Timestamp::now()).min(LONGEST_PAUSE);
-        if self.keyring.as_ref().is_none_or(|known| known.current != keyring.current) {
+        let stored = self.read_or_renew(client).await?;
+        let (bundle, propagation_delay) = (stored.ca_bundle(), stored.propagation_delay());
+        let pause = stored.until_renewal(self.secret.lifetime, Timestamp::now()).min(LONGEST_PAUSE);
+        if self.stored.as_ref().is_none_or(|known| known.current != stored.current) {
             self.trusted_since = None;
         }
-        self.keyring = Some(keyring);
+        self.stored = Some(stored);
 
         for (resource, configuration) in configurations {
-            if let Some(patch) = trust(&configuration, &bundle) {
+            if let Some(patch) = ca_bundle_patch(&configuration, &bundle) {
                 client.send(Request::patch(resource, None, NAME, Patch::Strategic, &patch)).await?;
                 tracing::info!(%resource, "wrote the caBundle");
             }
         }
-        let unsettled = settling.checked_sub(self.trusted_since.get_or_insert_with(Instant::now).elapsed());
-        Ok(unsettled.map_or(pause, |left| left.min(pause)))
+        let until_propagated =
+            propagation_delay.checked_sub(self.trusted_since.get_or_insert_with(Instant::now).elapsed());
+        Ok(until_propagated.map_or(pause, |left| left.min(pause)))
     }
 
-    async fn read_or_renew(&self, client: &Client) -> Result<Keyring, Error> {
+    async fn read_or_renew(&self, client: &Client) -> Result<StoredCertificates, Error> {
         let TlsSecret { namespace, name, host, lifetime } = &self.secret;
         let secret: Value = client.call(Request::get(SECRETS, Some(namespace), name)).await?;
         let now = Timestamp::now();
-        let previous = match secret["data"][ENTRY].as_str().and_then(|entry| Keyring::decode(entry, host)) {
-            Some(keyring) if !keyring.until_renewal(*lifetime, now).is_zero() => return Ok(keyring),
-            due => due.map(|keyring| keyring.current),
+        let previous = match secret["data"][ENTRY].as_str().and_then(|entry| StoredCertificates::decode(entry, host)) {
+            Some(stored) if !stored.until_renewal(*lifetime, now).is_zero() => return Ok(stored),
+            due => due.map(|stored| stored.current),
         };
-        let keyring = Keyring { current: Identity::issue(host, *lifetime, now)?, previous };
-        let patch = json!({"metadata": precondition(&secret), "data": {ENTRY: keyring.encode()}});
+        let stored = StoredCertificates { current: ServingCertificate::issue(host, *lifetime, now)?, previous };
+        let patch = json!({"metadata": precondition(&secret), "data": {ENTRY: stored.encode()}});
         client.send(Request::patch(SECRETS, Some(namespace), name, Patch::Merge, &patch)).await?;
-        tracing::info!(expires = %keyring.current.expires, "issued a certificate");
-        Ok(keyring)
+        tracing::info!(expires = %stored.current.expires, "issued a certificate");
+        Ok(stored)
     }
 
     /// What to serve from now on, if that has changed.
     fn next_to_serve(&mut self) -> Option<Arc<ServerConfig>> {
         let trusted_for = self.trusted_since.map(|since| since.elapsed());
-        let identity = self.keyring.as_ref()?.to_serve(trusted_for, Timestamp::now());
-        if self.served.as_ref() == Some(identity) {
+        let certificate = self.stored.as_ref()?.to_serve(trusted_for, Timestamp::now());
+        if self.served.as_ref() == Some(certificate) {
             return None;
         }
-        let config = identity.server_config()?;
-        tracing::info!(expires = %identity.expires, "serving a certificate");
-        self.expiry.set(identity.expires.as_second());
-        self.served = Some(identity.clone());
+        let config = certificate.server_config()?;
+        tracing::info!(expires = %certificate.expires, "serving a certificate");
+        self.expiry.set(certificate.expires.as_second());
+        self.served = Some(certificate.clone());
         Some(Arc::new(config))
     }
 }
 
 /// The patch that gives every hook this bundle, unless they have it.
-fn trust(configuration: &Value, bundle: &str) -> Option<Value> {
+fn ca_bundle_patch(configuration: &Value, bundle: &str) -> Option<Value> {
     let hooks = configuration["webhooks"].as_array()?;
     let is_stale = hooks.iter().any(|hook| hook["clientConfig"]["caBundle"] != bundle);
-    // All of them, in their order: a strategic merge moves the entries that it names to the front.
+    // The patch names every hook, in order, because a strategic merge moves the entries that it names to the front.
     let hooks = hooks.iter().map(|hook| json!({"name": hook["name"], "clientConfig": {"caBundle": bundle}}));
     is_stale.then(|| json!({"metadata": precondition(configuration), "webhooks": hooks.collect::<Value>()}))
 }

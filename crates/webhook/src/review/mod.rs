@@ -1,7 +1,7 @@
 //! AdmissionReview, on the wire.
 
-mod answer;
 mod request;
+mod response;
 
-pub(crate) use answer::{Answer, Decision, Failure};
 pub(crate) use request::{Binding, Malformed, Operation, PodObject, Review, Subject, User};
+pub(crate) use response::{AdmissionResponse, Decision, Failure};

@@ -25,7 +25,7 @@ pub(crate) enum Malformed {
     Missing(&'static str),
 }
 
-/// What a review asks, about an object that decodes as `T`.
+/// The `request` of an AdmissionReview, about an object that decodes as `T`.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Review<'a, T> {
@@ -95,7 +95,7 @@ impl<T> Review<'_, T> {
     }
 }
 
-/// The kinds of object that are judged.
+/// The kinds of object that Berth has rules for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
     Pod,
@@ -204,7 +204,7 @@ impl PodObject {
 
     /// Whether nothing will place it again. The phase alone does not say so: whoever may write a
     /// pod's status can set it to Failed, and back to Pending.
-    pub(crate) fn is_over(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         let has_ended = matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"));
         self.metadata.deletion_timestamp.is_some() || (has_ended && self.spec.placement.node_name.is_some())
     }

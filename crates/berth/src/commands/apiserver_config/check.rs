@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
-use berth_apiserver_config::{Finding, Mount, Severity, Switches, check};
+use berth_apiserver_config::{EnabledPlugins, Finding, Mount, Severity, check};
 use berth_inspect::{API_VERSION, count};
 use berth_manifest::{printable, yaml};
 use serde::Serialize;
@@ -66,11 +66,11 @@ struct Report {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<Outcome> {
-    let switches = Switches::from(args.plugins);
-    switches.validate()?;
-    let findings = check(&args.file, &switches, &args.mounts)?;
-    let tally = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
-    let (errors, warnings) = (tally(Severity::Error), tally(Severity::Warning));
+    let enabled = EnabledPlugins::from(args.plugins);
+    enabled.validate()?;
+    let findings = check(&args.file, &enabled, &args.mounts)?;
+    let with_severity = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
+    let (errors, warnings) = (with_severity(Severity::Error), with_severity(Severity::Warning));
     let report = Report { api_version: API_VERSION, kind: "AdmissionCheck", starts: errors == 0, findings };
 
     let mut stdout = anstream::stdout().lock();
@@ -79,7 +79,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Outcome> {
         Format::Yaml => write!(stdout, "{}", yaml::to_string(&report)?),
         Format::Table => report.findings.iter().try_for_each(|finding| print(&mut stdout, finding)).and_then(|()| {
             let verdict = if report.starts { "would start" } else { "would not start" };
-            let assumed = if switches.enable.is_none() { ", if each plugin with an entry is enabled" } else { "" };
+            let assumed = if enabled.enable.is_none() { ", if each plugin with an entry is enabled" } else { "" };
             let (errors, warnings) = (count(errors, "error"), count(warnings, "warning"));
             writeln!(stdout, "kube-apiserver 1.34 {verdict}{assumed}: {errors}, {warnings}.")
         }),

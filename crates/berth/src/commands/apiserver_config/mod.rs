@@ -3,7 +3,7 @@
 mod check;
 mod render;
 
-use berth_apiserver_config::Switches;
+use berth_apiserver_config::EnabledPlugins;
 
 use crate::Outcome;
 
@@ -31,7 +31,7 @@ struct PluginFlags {
     disable_admission_plugins: Option<Vec<&'static str>>,
 }
 
-impl From<PluginFlags> for Switches {
+impl From<PluginFlags> for EnabledPlugins {
     fn from(flags: PluginFlags) -> Self {
         let named = |list: Vec<&'static str>| list.into_iter().filter(|name| !name.is_empty()).collect();
         Self { enable: flags.enable_admission_plugins.map(named), disable: flags.disable_admission_plugins.map(named) }

@@ -53,7 +53,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Outcome> {
     let Args { plugins, variables, out_dir, inline, host_dir, container_dir } = args;
     let host = host_dir.map(Ok).or_else(|| out_dir.as_ref().map(path::absolute)).transpose()?;
     let rendered = render(&Request {
-        switches: plugins.into(),
+        enabled: plugins.into(),
         variables,
         layout: if inline || out_dir.is_none() { Layout::Inline } else { Layout::Files },
         folders: Folders { host, container: container_dir },

@@ -51,13 +51,14 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { target, node, live, input }: &Args, cluster: &flags::Cluster) -> anyhow::Result<Outcome> {
     let cluster = (*live || input.files.is_empty()).then_some(cluster);
     ensure!(!(input.all_namespaces && input.files.is_empty()), "a workload is found by namespace: use -n, not -A");
-    let story = input.inspect(cluster, async |inputs| berth_inspect::explain(inputs, target, node.as_deref()).await)?;
-    input.output.print(&story, render)?;
+    let explanation =
+        input.inspect(cluster, async |inputs| berth_inspect::explain(inputs, target, node.as_deref()).await)?;
+    input.output.print(&explanation, render)?;
     Ok(Outcome::Fine)
 }
 
-fn render(story: &Explanation, screen: &mut Screen) {
-    let workload = &story.workload;
+fn render(explanation: &Explanation, screen: &mut Screen) {
+    let workload = &explanation.workload;
     let method = if workload.source == Method::Live { "by dry run" } else { "by the model" };
     screen.line([
         styled(BOLD, format_args!("{} in {}: ", plan::target(workload), workload.namespace)),
@@ -69,34 +70,34 @@ fn render(story: &Explanation, screen: &mut Screen) {
         plain(format_args!(" ({method})")),
     ]);
     plan::reasons(workload, screen);
-    sources(story, screen);
+    sources(explanation, screen);
     screen.gap();
-    match &story.node {
+    match &explanation.node {
         Some(node) => one_node(workload, node, screen),
-        None if story.node_count > 0 && workload.admitted != Some(false) => all_nodes(story, screen),
+        None if explanation.node_count > 0 && workload.admitted != Some(false) => all_nodes(explanation, screen),
         None => {}
     }
     if let Some(change) = plan::change(workload, screen.room(NAMES)) {
         screen.line([plain("Under the changed rules it "), change]);
     }
-    pending(&story.pending, screen);
-    screen.notes(&story.notes);
+    pending(&explanation.pending, screen);
+    screen.notes(&explanation.notes);
 }
 
-fn sources(story: &Explanation, screen: &mut Screen) {
+fn sources(explanation: &Explanation, screen: &mut Screen) {
     let room = screen.room(4);
-    let asked = some_of(&story.template, room);
+    let asked = some_of(&explanation.template, room);
     screen.line([plain("  the template asks for "), styled(BOLD, if asked.is_empty() { "any node" } else { &asked })]);
     let mut by_origin = Vec::<(&Origin, Vec<&Item>)>::new();
-    for addition in &story.workload.additions {
+    for addition in &explanation.workload.additions {
         match by_origin.iter_mut().find(|(origin, _)| **origin == addition.origin) {
             Some((_, items)) => items.push(&addition.item),
             None => by_origin.push((&addition.origin, vec![&addition.item])),
         }
     }
-    let (routine, telling): (Vec<_>, Vec<_>) =
+    let (routine, notable): (Vec<_>, Vec<_>) =
         by_origin.into_iter().partition(|(origin, _)| origin.is_routine() && !screen.wide);
-    for (origin, items) in telling {
+    for (origin, items) in notable {
         screen.line([plain(format_args!("  {origin} adds ")), styled(BOLD, some_of(items, room))]);
     }
     let usual: usize = routine.iter().map(|(_, items)| items.len()).sum();
@@ -106,14 +107,15 @@ fn sources(story: &Explanation, screen: &mut Screen) {
     }
 }
 
-fn all_nodes(story: &Explanation, screen: &mut Screen) {
-    let (nodes, names) = (&story.workload.nodes, screen.room(NAMES));
-    let eligible = format!("Eligible: {} of {}", nodes.len(), count(story.node_count, "node"));
+fn all_nodes(explanation: &Explanation, screen: &mut Screen) {
+    let (nodes, names) = (&explanation.workload.nodes, screen.room(NAMES));
+    let eligible = format!("Eligible: {} of {}", nodes.len(), count(explanation.node_count, "node"));
     let listed = if nodes.is_empty() { String::new() } else { format!(" ({})", some_of(nodes.names(), names)) };
     screen.line([styled(if nodes.is_empty() { RED } else { GREEN }, eligible), plain(listed)]);
 
-    let (shown, rest) =
-        story.excluded.split_at(screen.room(GROUPS + usize::from(story.pending.is_empty())).min(story.excluded.len()));
+    let (shown, rest) = explanation
+        .excluded
+        .split_at(screen.room(GROUPS + usize::from(explanation.pending.is_empty())).min(explanation.excluded.len()));
     for group in shown {
         let title = styled(YELLOW, format_args!("Excluded: {}", count(group.nodes.len(), "node")));
         screen.line([title, plain(format_args!(" ({})", some_of(group.nodes.names(), names)))]);
@@ -124,7 +126,7 @@ fn all_nodes(story: &Explanation, screen: &mut Screen) {
         let title = styled(YELLOW, format_args!("Excluded: {nodes}"));
         screen.line([title, plain(format_args!(", for {}; see -o wide", count(rest.len(), "other reason")))]);
     }
-    if let Some(misplacement) = plan::misplacement(&story.workload) {
+    if let Some(misplacement) = plan::misplacement(&explanation.workload) {
         misplaced(&misplacement, screen);
     }
 }
@@ -163,8 +165,9 @@ fn pending(pods: &[Pending], screen: &mut Screen) {
     let (shown, rest) = pods.split_at(screen.room(PODS).min(pods.len()));
     for Pending { name, node, obstacle, scheduler_message } in shown {
         let meant_for = node.as_ref().map(|node| format!(" is meant for node {node}")).unwrap_or_default();
-        let barred = obstacle.as_ref().map(|obstacle| format!(", which is excluded by {}", obstacle.message));
-        screen.line([styled(RED, "Pending: "), plain(format_args!("{name}{meant_for}{}", barred.unwrap_or_default()))]);
+        let excluded = obstacle.as_ref().map(|obstacle| format!(", which is excluded by {}", obstacle.message));
+        screen
+            .line([styled(RED, "Pending: "), plain(format_args!("{name}{meant_for}{}", excluded.unwrap_or_default()))]);
         let message = scheduler_message.as_deref().unwrap_or("nothing yet");
         // What follows is about preemption, and mostly longer than the reason.
         let cut = message.split_once(" preemption: ").filter(|_| !screen.wide);

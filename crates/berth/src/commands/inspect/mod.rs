@@ -40,7 +40,7 @@ struct InputFlags {
     admission: AdmissionFlags,
 }
 
-/// How the cluster's admission is set up, which no API tells.
+/// How the cluster's admission is set up, which no API reports.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Rules")]
 struct AdmissionFlags {

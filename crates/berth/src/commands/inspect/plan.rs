@@ -52,8 +52,8 @@ pub(crate) fn run(args: &Args, cluster: &flags::Cluster) -> anyhow::Result<Outco
         Ok(Outcome::Fine)
     } else if plan.workloads.iter().any(|workload| plan.fails(workload)) {
         Ok(Outcome::Findings)
-    } else if let Some(oversight) = &plan.oversight {
-        bail!("the check is incomplete: {oversight}")
+    } else if let Some(incomplete_because) = &plan.incomplete_because {
+        bail!("the check is incomplete: {incomplete_because}")
     } else {
         Ok(Outcome::Fine)
     }

@@ -15,14 +15,14 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use serde::{Deserialize, Serialize};
 
-/// An API server's clock may be behind ours.
-const BACKDATING: Duration = Duration::from_hours(1);
+/// How far a certificate is backdated, since an API server's clock may be behind ours.
+const CLOCK_SKEW: Duration = Duration::from_hours(1);
 /// Far longer than an API server takes to see a change to a webhook configuration.
-const LONGEST_SETTLING: Duration = Duration::from_mins(1);
+const MAX_PROPAGATION_DELAY: Duration = Duration::from_mins(1);
 
 /// A certificate and its key, in PEM.
 #[derive(Clone, PartialEq, Eq, Deserialize, Serialize)]
-pub(super) struct Identity {
+pub(super) struct ServingCertificate {
     host: String,
     issued: Timestamp,
     pub(super) expires: Timestamp,
@@ -30,7 +30,7 @@ pub(super) struct Identity {
     key: String,
 }
 
-impl Identity {
+impl ServingCertificate {
     pub(super) fn issue(host: &str, lifetime: Duration, now: Timestamp) -> Result<Self, rcgen::Error> {
         // A certificate's dates have no fractions.
         let issued = Timestamp::from_second(now.as_second()).map_err(|_| rcgen::Error::Time)?;
@@ -39,7 +39,7 @@ impl Identity {
         let mut params = CertificateParams::new([host.to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, "berth-webhook");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        (params.not_before, params.not_after) = (date(issued) - BACKDATING, date(expires));
+        (params.not_before, params.not_after) = (date(issued) - CLOCK_SKEW, date(expires));
         let key = KeyPair::generate()?;
         let certificate = params.self_signed(&key)?.pem();
         Ok(Self { host: host.to_owned(), issued, expires, certificate, key: key.serialize_pem() })
@@ -59,17 +59,17 @@ impl Identity {
 
 /// What the Secret holds.
 #[derive(Clone, Deserialize, Serialize)]
-pub(super) struct Keyring {
-    pub(super) current: Identity,
-    pub(super) previous: Option<Identity>,
+pub(super) struct StoredCertificates {
+    pub(super) current: ServingCertificate,
+    pub(super) previous: Option<ServingCertificate>,
 }
 
-impl Keyring {
+impl StoredCertificates {
     /// Reads a Secret's entry, if it is whole and made for `host`.
     pub(super) fn decode(entry: &str, host: &str) -> Option<Self> {
-        let keyring: Self = serde_json::from_slice(&BASE64_STANDARD.decode(entry).ok()?).ok()?;
-        let usable = keyring.identities().all(|identity| identity.host == host && identity.server_config().is_some());
-        usable.then_some(keyring)
+        let stored: Self = serde_json::from_slice(&BASE64_STANDARD.decode(entry).ok()?).ok()?;
+        let usable = stored.all().all(|certificate| certificate.host == host && certificate.server_config().is_some());
+        usable.then_some(stored)
     }
 
     pub(super) fn encode(&self) -> String {
@@ -77,7 +77,7 @@ impl Keyring {
     }
 
     pub(super) fn ca_bundle(&self) -> String {
-        BASE64_STANDARD.encode(self.identities().map(|identity| identity.certificate.as_str()).collect::<String>())
+        BASE64_STANDARD.encode(self.all().map(|certificate| certificate.certificate.as_str()).collect::<String>())
     }
 
     /// Renewal is due after two thirds of the certificate's lifetime, or of `wanted` if that is shorter.
@@ -87,20 +87,20 @@ impl Keyring {
     }
 
     /// How long a new certificate is trusted before it is served.
-    pub(super) fn settling(&self) -> Duration {
-        self.identities().map(|identity| identity.lifetime() / 10).fold(LONGEST_SETTLING, Duration::min)
+    pub(super) fn propagation_delay(&self) -> Duration {
+        self.all().map(|certificate| certificate.lifetime() / 10).fold(MAX_PROPAGATION_DELAY, Duration::min)
     }
 
     /// The certificate to serve, given how long this replica has seen the current one trusted.
-    pub(super) fn to_serve(&self, trusted_for: Option<Duration>, now: Timestamp) -> &Identity {
+    pub(super) fn to_serve(&self, trusted_for: Option<Duration>, now: Timestamp) -> &ServingCertificate {
         // A replica that starts late must not go back to a certificate that the next renewal withdraws.
         let is_old = between(self.current.issued, now) >= self.current.lifetime() / 3;
-        let is_settled = trusted_for.is_some_and(|time| is_old || time >= self.settling());
-        let lasts = |previous: &&Identity| between(now, previous.expires) > self.settling();
-        self.previous.as_ref().filter(lasts).filter(|_| !is_settled).unwrap_or(&self.current)
+        let has_propagated = trusted_for.is_some_and(|time| is_old || time >= self.propagation_delay());
+        let lasts = |previous: &&ServingCertificate| between(now, previous.expires) > self.propagation_delay();
+        self.previous.as_ref().filter(lasts).filter(|_| !has_propagated).unwrap_or(&self.current)
     }
 
-    fn identities(&self) -> impl Iterator<Item = &Identity> {
+    fn all(&self) -> impl Iterator<Item = &ServingCertificate> {
         std::iter::once(&self.current).chain(&self.previous)
     }
 }
@@ -125,18 +125,18 @@ mod tests {
     }
 
     /// The previous certificate is from day 0, and the current one lasts from day 60 to day 150.
-    fn renewed(previous_days: u64) -> Keyring {
-        let issue = |lifetime, on| Identity::issue(HOST, days(lifetime), day(on)).unwrap();
-        Keyring { current: issue(90, 60), previous: Some(issue(previous_days, 0)) }
+    fn renewed(previous_days: u64) -> StoredCertificates {
+        let issue = |lifetime, on| ServingCertificate::issue(HOST, days(lifetime), day(on)).unwrap();
+        StoredCertificates { current: issue(90, 60), previous: Some(issue(previous_days, 0)) }
     }
 
     #[test]
     fn renewal_is_due_after_two_thirds_of_the_shorter_lifetime() {
-        let keyring = renewed(90);
+        let stored = renewed(90);
         for (wanted, today, left) in
             [(90, 60, 60), (90, 119, 1), (90, 400, 0), (365, 60, 60), (30, 70, 10), (90, 0, 60)]
         {
-            assert_eq!(keyring.until_renewal(days(wanted), day(today)), days(left), "{wanted} days on day {today}");
+            assert_eq!(stored.until_renewal(days(wanted), day(today)), days(left), "{wanted} days on day {today}");
         }
     }
 
@@ -151,19 +151,19 @@ mod tests {
             (365, 100, None, false),
             (365, 100, Some(0), true),
         ] {
-            let keyring = renewed(previous_days);
-            let served = keyring.to_serve(trusted_seconds.map(Duration::from_secs), day(today));
-            assert_eq!(*served == keyring.current, serves_current, "day {today}, trusted for {trusted_seconds:?}");
+            let stored = renewed(previous_days);
+            let served = stored.to_serve(trusted_seconds.map(Duration::from_secs), day(today));
+            assert_eq!(*served == stored.current, serves_current, "day {today}, trusted for {trusted_seconds:?}");
         }
     }
 
     #[test]
     fn only_a_whole_entry_for_this_host_is_read() {
-        let mut keyring = renewed(90);
-        assert_eq!(Keyring::decode(&keyring.encode(), HOST).unwrap().ca_bundle(), keyring.ca_bundle());
-        assert!(Keyring::decode(&keyring.encode(), "berth-webhook.other.svc").is_none());
-        assert!(Keyring::decode(&keyring.encode()[..400], HOST).is_none());
-        keyring.current.key = KeyPair::generate().unwrap().serialize_pem();
-        assert!(Keyring::decode(&keyring.encode(), HOST).is_none());
+        let mut stored = renewed(90);
+        assert_eq!(StoredCertificates::decode(&stored.encode(), HOST).unwrap().ca_bundle(), stored.ca_bundle());
+        assert!(StoredCertificates::decode(&stored.encode(), "berth-webhook.other.svc").is_none());
+        assert!(StoredCertificates::decode(&stored.encode()[..400], HOST).is_none());
+        stored.current.key = KeyPair::generate().unwrap().serialize_pem();
+        assert!(StoredCertificates::decode(&stored.encode(), HOST).is_none());
     }
 }

@@ -9,42 +9,42 @@ use fixedbitset::FixedBitSet;
 
 use super::{Conflict, ConflictReason, Policy, PolicyStatus};
 use crate::Node;
-use crate::admission::{Few, usual_tolerations};
+use crate::admission::{ShortList, usual_tolerations};
 
 /// How many names or conflicts a status lists.
 const LISTED: usize = 20;
 
 /// The status of each of `policies`, by name. Each namespace comes with the policies that match it.
-pub fn survey<'a>(
+pub fn evaluate<'a>(
     policies: impl IntoIterator<Item = &'a Arc<Policy>>,
     namespaces: impl IntoIterator<Item = (&'a str, &'a [Arc<Policy>])>,
     nodes: impl IntoIterator<Item = &'a Node>,
 ) -> BTreeMap<&'a str, PolicyStatus> {
     let mut nodes = Vec::from_iter(nodes);
     nodes.sort_by_key(|node| &node.name);
-    let mut survey = Survey::default();
+    let mut evaluation = Evaluation::default();
     for policy in policies {
-        survey.add_policy(policy, &nodes);
+        evaluation.add_policy(policy, &nodes);
     }
     let mut groups = HashSet::new();
     for (namespace, group) in BTreeMap::from_iter(namespaces) {
-        survey.add_namespace(namespace, group);
+        evaluation.add_namespace(namespace, group);
         if groups.insert(group.iter().map(Arc::as_ptr).collect::<Vec<_>>()) {
-            survey.compare_defaults(namespace, group);
-            survey.compare_nodes(namespace, group);
+            evaluation.compare_defaults(namespace, group);
+            evaluation.compare_nodes(namespace, group);
         }
     }
-    survey.statuses
+    evaluation.statuses
 }
 
 #[derive(Default)]
-struct Survey<'a> {
+struct Evaluation<'a> {
     statuses: BTreeMap<&'a str, PolicyStatus>,
     /// For each policy that matches some nodes but not all, one bit per node.
     node_sets: BTreeMap<&'a str, FixedBitSet>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Evaluation<'a> {
     fn add_policy(&mut self, policy: &'a Policy, nodes: &[&Node]) {
         let mut status = PolicyStatus::default();
         let mut set = FixedBitSet::with_capacity(nodes.len());
@@ -82,15 +82,16 @@ impl<'a> Survey<'a> {
     }
 
     fn compare_defaults(&mut self, namespace: &str, group: &[Arc<Policy>]) {
-        for judge in group.iter().filter(|policy| policy.spec.tolerations.restricts()) {
-            let rules = &judge.spec.tolerations;
-            for giver in group.iter().filter(|giver| giver.name != judge.name) {
-                let mut defaults = giver.spec.tolerations.default.iter();
+        for restricting in group.iter().filter(|policy| policy.spec.tolerations.restricts()) {
+            let rules = &restricting.spec.tolerations;
+            for adding in group.iter().filter(|adding| adding.name != restricting.name) {
+                let mut defaults = adding.spec.tolerations.default.iter();
                 if let Some(refused) = defaults.find(|default| rules.denies(default) || !rules.allows(default)) {
-                    let (giver, judge) = (&giver.name, &judge.name);
-                    let message =
-                        format!("in namespace {namespace}, {giver} adds toleration {refused} and {judge} refuses it");
-                    self.report(ConflictReason::DefaultRefused, &[giver, judge], message);
+                    let (adding, restricting) = (&adding.name, &restricting.name);
+                    let message = format!(
+                        "in namespace {namespace}, {adding} adds toleration {refused} and {restricting} refuses it"
+                    );
+                    self.report(ConflictReason::DefaultRefused, &[adding, restricting], message);
                 }
             }
         }
@@ -101,12 +102,12 @@ impl<'a> Survey<'a> {
             group.iter().filter_map(|policy| Some((&policy.name, self.node_sets.get(policy.name.as_str())?)));
         let (names, sets): (Vec<_>, Vec<_>) = limiting.unzip();
         if sets.into_iter().cloned().reduce(|common, set| &common & &set).is_some_and(|common| common.is_clear()) {
-            let message = format!("in namespace {namespace}, no node matches all of {}", Few(&names));
+            let message = format!("in namespace {namespace}, no node matches all of {}", ShortList(&names));
             self.report(ConflictReason::NoCommonNode, &names, message);
         }
     }
 
-    /// Tells each policy involved, once however many namespaces share the conflict.
+    /// Adds the conflict to the status of each policy involved, once however many namespaces share the conflict.
     fn report(&mut self, reason: ConflictReason, involved: &[&String], message: String) {
         let policies = involved.iter().take(LISTED).map(|&name| name.clone()).collect();
         let conflict = Conflict { reason, policies, message };
@@ -120,6 +121,7 @@ impl<'a> Survey<'a> {
     }
 }
 
+/// Counts `name`, and lists it while there is room.
 fn count(total: &mut usize, first_few: &mut Vec<String>, name: &str) {
     *total += 1;
     if first_few.len() < LISTED {
@@ -142,7 +144,7 @@ mod tests {
         let node =
             |pool: &str| Node { name: pool.into(), labels: [("pool".into(), pool.into())].into(), taints: vec![] };
         let nodes = ["red", "green", "blue"].map(node);
-        let status = &survey(&policies, [("vineyard", &policies[..]), ("orchard", &policies[..])], &nodes)["a"];
+        let status = &evaluate(&policies, [("vineyard", &policies[..]), ("orchard", &policies[..])], &nodes)["a"];
         assert_eq!(status.namespaces, ["orchard", "vineyard"]);
         status.conflicts.iter().map(|conflict| conflict.message.clone()).collect()
     }
@@ -182,8 +184,8 @@ mod tests {
     }
 
     #[test]
-    fn a_settled_status_keeps_its_time() {
-        let first = PolicyStatus::default().stamped(1, &PolicyStatus::default(), "2026-01-01T00:00:00Z");
-        assert_eq!(PolicyStatus::default().stamped(1, &first, "2026-01-02T00:00:00Z"), first);
+    fn an_unchanged_status_keeps_its_time() {
+        let first = PolicyStatus::default().with_condition(1, &PolicyStatus::default(), "2026-01-01T00:00:00Z");
+        assert_eq!(PolicyStatus::default().with_condition(1, &first, "2026-01-02T00:00:00Z"), first);
     }
 }

@@ -1,4 +1,4 @@
-//! What a dump leaves out. Its own objects give that away, by naming others that it lacks.
+//! The objects that a dump lacks, found through the objects in it that name them.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -6,7 +6,7 @@ use crate::model::Model;
 use crate::read::{ExistingPod, Workload};
 use crate::{Code, Kind, Note, some_of};
 
-pub(super) struct Omissions<'a> {
+pub(super) struct MissingObjects<'a> {
     model: &'a Model<'a>,
     /// The DaemonSets that were read, by namespace and name.
     present: HashSet<(&'a str, &'a str)>,
@@ -18,11 +18,11 @@ pub(super) struct Omissions<'a> {
     nodes: BTreeSet<String>,
 }
 
-impl<'a> Omissions<'a> {
+impl<'a> MissingObjects<'a> {
     pub(super) fn new(model: &'a Model<'a>, workloads: &[&'a Workload]) -> Self {
         let daemon_sets = || workloads.iter().filter(|workload| workload.kind == Kind::DaemonSet);
         let is_unread =
-            |name: &String| model.assumptions.runtime_class && !model.catalog.runtime_classes.contains_key(&**name);
+            |name: &String| model.assumptions.runtime_class && !model.objects.runtime_classes.contains_key(&**name);
         let runtime_classes = daemon_sets().filter_map(|workload| workload.needs.runtime_class.clone());
         Self {
             model,
@@ -35,7 +35,7 @@ impl<'a> Omissions<'a> {
         }
     }
 
-    pub(super) fn follow(&mut self, pod: &ExistingPod) {
+    pub(super) fn record(&mut self, pod: &ExistingPod) {
         let namespace = &pod.meta.namespace;
         self.has_pods = true;
         self.namespaces.insert(namespace.clone());

@@ -35,19 +35,19 @@ enum ObstacleCode {
 }
 
 /// An admitted pod, with the origin of each of its entries.
-pub(super) struct Story<'a> {
+pub(super) struct Attribution<'a> {
     workload: &'a Workload,
     admission: &'a Admission,
     pub(super) additions: Vec<Addition>,
     origins: BTreeMap<Item, Origin>,
 }
 
-impl<'a> Story<'a> {
+impl<'a> Attribution<'a> {
     pub(super) fn new(model: &Model, workload: &'a Workload, admission: &'a Admission) -> Self {
         let own = &workload.pod.placement;
         let mut additions = admission.additions.clone();
         if workload.is_stored_pod() {
-            // It has been through admission, so what a bare pod would get is credited to the same rules.
+            // A stored pod has been through admission. What it shares with a newly admitted empty pod is credited to the rules.
             let mut bare = workload.pod.clone();
             bare.placement = Placement::default();
             let (given, has) =
@@ -88,10 +88,10 @@ impl<'a> Story<'a> {
 
     /// Every obstacle on `node`: the template's own first, since they hold whatever admission does, and taints last.
     pub(super) fn all(&self, node: &Node) -> Vec<Obstacle> {
-        let Admission { placement, beside, .. } = self.admission;
+        let Admission { placement, extra_selectors, .. } = self.admission;
         let ignores_taint =
             |why: &Exclusion| why.fit() != Fit::Excluded && skips_scheduler(self.workload.kind, placement);
-        let exclusions = placement.exclusions(node).chain(beside.unmet_selectors(node));
+        let exclusions = placement.exclusions(node).chain(extra_selectors.unmet_selectors(node));
         let mut all: Vec<_> =
             exclusions.filter(|why| !ignores_taint(why)).map(|why| self.obstacle(why, node)).collect();
         all.sort_by_key(|obstacle| (obstacle.origin.is_none(), obstacle.origin != Some(Origin::Template)));
@@ -151,7 +151,7 @@ impl<'a> Story<'a> {
         });
         let mut parts: Vec<_> = own.chain(added).collect();
         if self.workload.is_stored_pod() {
-            // Its own terms hold admission's already.
+            // A stored pod's own terms include admission's, so admission's are tried first.
             parts.reverse();
         }
         let failed = parts.into_iter().find(|(part, _)| !part.matches(node));

@@ -1,4 +1,4 @@
-//! The top file: which entry counts for a plugin, and where its settings are.
+//! The top file, which `--admission-control-config-file` names: which entry counts for a plugin, and where its settings are.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -7,9 +7,9 @@ use berth_manifest::{Error, Location, Node, closest, is_stdin};
 
 use crate::file::{File, Parsed};
 use crate::finding::{Findings, Impact};
-use crate::mounts::View;
-use crate::schema::{Decoder, IMAGE_POLICY_KEY, Kind, NODE_SELECTOR_KEY, Type, has_kind, items, place, text};
-use crate::{Plugin, Reading, Switches, plugin_name, reference};
+use crate::mounts::FileSystem;
+use crate::schema::{Decoder, IMAGE_POLICY_KEY, Kind, NODE_SELECTOR_KEY, Type, field_or_parent, has_kind, items, text};
+use crate::{Collected, EnabledPlugins, Plugin, plugin_name, reference};
 
 pub(crate) const KIND: Kind = Kind { api_version: "apiserver.config.k8s.io/v1", kind: "AdmissionConfiguration" };
 const KINDS: [Kind; 2] = [KIND, Kind { api_version: "apiserver.k8s.io/v1alpha1", ..KIND }];
@@ -17,7 +17,7 @@ const ENTRY: Type = Type::Record(&[("name", Type::Text), ("path", Type::Text), (
 const FIELDS: Type = Type::Record(&[("apiVersion", Type::Text), ("kind", Type::Text), ("plugins", Type::List(&ENTRY))]);
 
 /// The plugins whose own file can stand in for the top file, and the keys that show it.
-const BARE: [(Plugin, &str); 2] =
+const UNVERSIONED: [(Plugin, &str); 2] =
     [(Plugin::ImagePolicyWebhook, IMAGE_POLICY_KEY), (Plugin::PodNodeSelector, NODE_SELECTOR_KEY)];
 
 /// Whose entries are read.
@@ -26,74 +26,76 @@ pub(crate) enum Scope<'a> {
     /// Those of the two placement plugins.
     Placement,
     /// Those that a server with these flags reads.
-    Server(&'a Switches),
+    Server(&'a EnabledPlugins),
 }
 
 /// Fails only if the top file cannot be opened. Everything else is a finding.
-pub(crate) fn read(view: &View<'_>, scope: Scope<'_>, reading: &mut Reading) -> Result<(), Error> {
-    let file = File::open(view.top)?;
-    if !view.sees_top() && !is_stdin(view.top) {
-        reading.findings.add_at(Impact::Fatal, file.location(), "no mount holds this file");
+pub(crate) fn read(file_system: &FileSystem<'_>, scope: Scope<'_>, collected: &mut Collected) -> Result<(), Error> {
+    let file = File::open(file_system.top)?;
+    if !file_system.has_top_file() && !is_stdin(file_system.top) {
+        collected.findings.add_at(Impact::Fatal, file.location(), "no mount holds this file");
     }
-    match file.parse(&mut reading.findings) {
-        Ok(parsed) => Pass { view, scope, reading, configured: BTreeSet::new() }.top(&parsed, file.location()),
-        Err(error) => reading.findings.add_error(Impact::Fatal, error),
+    match file.parse(&mut collected.findings) {
+        Ok(parsed) => {
+            Reader { file_system, scope, collected, configured: BTreeSet::new() }.top(&parsed, file.location());
+        }
+        Err(error) => collected.findings.add_error(Impact::Fatal, error),
     }
     Ok(())
 }
 
-struct Pass<'a> {
-    view: &'a View<'a>,
+struct Reader<'a> {
+    file_system: &'a FileSystem<'a>,
     scope: Scope<'a>,
-    reading: &'a mut Reading,
+    collected: &'a mut Collected,
     /// The plugins that were given settings, good or bad.
     configured: BTreeSet<Plugin>,
 }
 
-impl Pass<'_> {
+impl Reader<'_> {
     fn findings(&mut self) -> &mut Findings {
-        &mut self.reading.findings
+        &mut self.collected.findings
     }
 
     fn top(mut self, parsed: &Parsed<'_>, file: Location) {
         let Some(top) = parsed.document() else {
             return self.findings().add_at(Impact::Fatal, file, "the file holds no settings");
         };
-        if !KINDS.iter().any(|kind| kind.is(top)) && BARE.iter().any(|(_, key)| top.member(key).is_some()) {
-            self.bare(parsed, top);
+        if !KINDS.iter().any(|kind| kind.is(top)) && UNVERSIONED.iter().any(|(_, key)| top.member(key).is_some()) {
+            self.unversioned(parsed, top);
         } else if has_kind(top, &KINDS, self.findings()) {
-            parsed.note_form(Decoder::Strict, self.findings());
+            parsed.check_encoding_and_documents(Decoder::Strict, self.findings());
             self.entries(top);
         } else {
             return;
         }
-        let Scope::Server(switches) = self.scope else { return };
+        let Scope::Server(enabled) = self.scope else { return };
         for plugin in Plugin::ALL.into_iter().filter(|plugin| plugin.needs_settings()) {
-            if switches.names(plugin.name()) && !self.configured.contains(&plugin) {
+            if enabled.names(plugin.name()) && !self.configured.contains(&plugin) {
                 let message = format!("{plugin} is enabled and cannot start without settings, but has none");
-                self.findings().add(Impact::Fatal, place(top, "plugins"), message);
+                self.findings().add(Impact::Fatal, field_or_parent(top, "plugins"), message);
             }
         }
     }
 
-    /// The server tries the file as an envelope first, and then hands it to each unversioned plugin.
-    fn bare(&mut self, parsed: &Parsed<'_>, top: Node<'_>) {
-        parsed.note_form(Decoder::Lenient, self.findings());
-        for (plugin, key) in BARE {
+    /// The server tries the file as an AdmissionConfiguration first, and then hands it to each unversioned plugin.
+    fn unversioned(&mut self, parsed: &Parsed<'_>, top: Node<'_>) {
+        parsed.check_encoding_and_documents(Decoder::Lenient, self.findings());
+        for (plugin, key) in UNVERSIONED {
             if let Some((_, section)) = top.members().find(|(written, _)| closest(written, [key]).is_some())
                 && self.is_read(plugin.name(), section)
             {
                 self.configured.insert(plugin);
-                plugin.read_document(parsed, top, self.reading);
+                plugin.read_document(parsed, top, self.collected);
             }
         }
     }
 
     fn entries(&mut self, top: Node<'_>) {
-        Decoder::Strict.conform("the file", top, FIELDS, self.findings());
+        Decoder::Strict.check_type("the file", top, FIELDS, self.findings());
         let mut seen = BTreeSet::new();
         for entry in items(top, "plugins") {
-            let (written, at) = (text(entry, "name"), place(entry, "name"));
+            let (written, at) = (text(entry, "name"), field_or_parent(entry, "name"));
             match plugin_name(&written) {
                 Err(_) if written.is_empty() => {
                     self.findings().add(Impact::Broken, at, "kube-apiserver silently ignores an entry without a name");
@@ -116,7 +118,7 @@ impl Pass<'_> {
     fn is_read(&mut self, name: &str, at: Node<'_>) -> bool {
         match self.scope {
             Scope::Placement => Plugin::named(name).is_some_and(Plugin::is_about_placement),
-            Scope::Server(switches) if switches.may_run(name) => true,
+            Scope::Server(enabled) if enabled.may_run(name) => true,
             Scope::Server(_) => {
                 let message = format!("{name} is not enabled, so these settings have no effect and were not checked");
                 self.findings().add(Impact::InTree, at, message);
@@ -137,7 +139,7 @@ impl Pass<'_> {
         };
         match (inline, path.is_empty()) {
             (None, true) => {
-                let assumed_enabled = matches!(self.scope, Scope::Server(Switches { enable: None, .. }));
+                let assumed_enabled = matches!(self.scope, Scope::Server(EnabledPlugins { enable: None, .. }));
                 let impact =
                     if assumed_enabled && plugin.needs_settings() { Impact::Fatal } else { Impact::Misleading };
                 let message = format!("the entry for {plugin} has neither path nor configuration");
@@ -145,15 +147,15 @@ impl Pass<'_> {
             }
             (None, false) => {
                 if let Some(file) = self.open(&path, entry) {
-                    plugin.read_file(&file, self.reading);
+                    plugin.read_file(&file, self.collected);
                 }
             }
             (Some(inline), no_path) => {
                 if !no_path {
                     let message = "path is silently ignored, because the entry also has a configuration";
-                    self.findings().add(Impact::Misleading, place(entry, "path"), message);
+                    self.findings().add(Impact::Misleading, field_or_parent(entry, "path"), message);
                 }
-                plugin.read(inline, self.reading);
+                plugin.read(inline, self.collected);
             }
         }
         self.configured.insert(plugin);
@@ -161,7 +163,12 @@ impl Pass<'_> {
 
     fn open(&mut self, written: &str, entry: Node<'_>) -> Option<File> {
         let written = Path::new(written);
-        self.reading.files.extend(self.view.find(written));
-        reference::open(self.view, written, &place(entry, "path").location(), &mut self.reading.findings)
+        self.collected.files.extend(self.file_system.find(written));
+        reference::open(
+            self.file_system,
+            written,
+            &field_or_parent(entry, "path").location(),
+            &mut self.collected.findings,
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! Encodes the answer to a review.
+//! Encodes the response to a review.
 
 use std::borrow::Cow;
 
@@ -12,10 +12,10 @@ use serde::Serialize;
 use super::request::API_VERSION;
 use super::{Operation, Review, Subject};
 
-/// How many refusals, and how many warnings, an answer spells out.
+/// How many refusals, and how many warnings, a response spells out.
 const SHOWN: usize = 10;
 
-/// Why a review could not be judged.
+/// Why a review could not be decided.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("namespace {0:?} not found")]
@@ -41,68 +41,57 @@ impl From<Verdict> for Decision {
     }
 }
 
-/// The answer to one review.
+/// The response to one review.
 #[derive(Debug)]
-pub(crate) struct Answer<'a> {
+pub(crate) struct AdmissionResponse<'a> {
     pub(crate) uid: Cow<'a, str>,
     pub(crate) namespace: Cow<'a, str>,
     pub(crate) subject: Subject,
     pub(crate) operation: Operation,
-    decision: Decision,
-    failure: Option<Failure>,
+    result: Result<Decision, Failure>,
     mode: Mode,
 }
 
-impl<'a> Answer<'a> {
-    pub(crate) fn new<T>(review: Review<'a, T>, judged: Result<Decision, Failure>, mode: Mode) -> Self {
-        let (mut decision, failure) = match judged {
-            Ok(decision) => (decision, None),
-            Err(failure) => (Decision::default(), Some(failure)),
-        };
-        if mode == Mode::Warn {
-            decision = decision.verdict.into_warnings().into();
-        }
+impl<'a> AdmissionResponse<'a> {
+    pub(crate) fn new<T>(review: Review<'a, T>, result: Result<Decision, Failure>, mode: Mode) -> Self {
+        let result = result.map(|decision| match mode {
+            Mode::Enforce => decision,
+            Mode::Warn => decision.verdict.into_warnings().into(),
+        });
         let subject = review.subject();
-        Self {
-            uid: review.uid,
-            namespace: review.namespace,
-            subject,
-            operation: review.operation,
-            decision,
-            failure,
-            mode,
-        }
+        Self { uid: review.uid, namespace: review.namespace, subject, operation: review.operation, result, mode }
     }
 
     /// The outcome, as a metric's label.
     pub(crate) fn outcome(&self) -> &'static str {
-        match (&self.failure, self.decision.verdict.is_admitted(), self.decision.patch.is_empty()) {
-            (Some(_), ..) => "failed",
-            (None, false, _) => "refused",
-            (None, true, false) => "patched",
-            (None, true, true) => "allowed",
+        match &self.result {
+            Err(_) => "failed",
+            Ok(decision) if !decision.verdict.is_admitted() => "refused",
+            Ok(decision) if !decision.patch.is_empty() => "patched",
+            Ok(_) => "allowed",
         }
     }
 
     /// The code of each reason to refuse, and whether it was enforced.
-    pub(crate) fn objections(&self) -> Vec<(&'static str, bool)> {
-        let Verdict { refusals, warnings, .. } = &self.decision.verdict;
+    pub(crate) fn refusal_codes(&self) -> Vec<(&'static str, bool)> {
+        let Ok(Decision { verdict: Verdict { refusals, warnings, .. }, .. }) = &self.result else { return Vec::new() };
         let warned = warnings.iter().filter_map(|warning| match warning {
             Warning::WouldRefuse(reason) => Some((reason.code(), false)),
             _ => None,
         });
-        let mut objections: Vec<_> = refusals.iter().map(|reason| (reason.code(), true)).chain(warned).collect();
-        objections.sort_unstable();
-        objections.dedup();
-        objections
+        let mut codes: Vec<_> = refusals.iter().map(|reason| (reason.code(), true)).chain(warned).collect();
+        codes.sort_unstable();
+        codes.dedup();
+        codes
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let Decision { verdict, patch, notes } = &self.decision;
+        let nothing = Decision::default();
+        let Decision { verdict, patch, notes } = self.result.as_ref().unwrap_or(&nothing);
         let mut warnings = first_few(&verdict.warnings);
         // The API server drops a warning that holds a control character.
         warnings.extend(notes.iter().map(|note| note.replace(char::is_control, " ")));
-        let status = match (&self.failure, self.mode) {
+        let status = match (self.result.as_ref().err(), self.mode) {
             (Some(failure), Mode::Warn) => {
                 warnings.push(format!("would be refused: {failure}"));
                 None
