@@ -8,6 +8,7 @@ mod deny;
 mod dist;
 mod e2e;
 mod image;
+mod pin_release;
 mod test;
 
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ enum Task {
     Dist(dist::Args),
     /// Install, upgrade, kill and uninstall the chart on a real node. It needs root and containerd
     E2e(e2e::Args),
+    /// Record what a released binary accepts, prints and stores, for the tests to hold later code to
+    PinRelease(pin_release::Args),
     /// Fetch the control plane, then run every test
     Test(test::Args),
 }
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Task::Deny(args) => deny::run(&args),
         Task::Dist(args) => dist::run(&args),
         Task::E2e(args) => e2e::run(&args),
+        Task::PinRelease(args) => pin_release::run(&args),
         Task::Test(args) => test::run(&args),
     };
     match outcome {

@@ -20,8 +20,10 @@ pub(crate) use self::takeover_fixture::*;
 pub(crate) use self::test_daemon_set::*;
 pub(crate) use self::webhook::*;
 
+/// Runs the binary that `BERTH_TEST_BINARY` names, or else the one that was built with the tests.
 pub(crate) fn berth(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Program {
-    Program::new(env!("CARGO_BIN_EXE_berth")).args(args)
+    let binary = std::env::var_os("BERTH_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_berth").into());
+    Program::new(binary).args(args)
 }
 
 /// The whole HTTP response of a monitoring port, or else why there is none.

@@ -1,0 +1,1 @@
+# Intended changes since this release: see CONTRIBUTING.md.
