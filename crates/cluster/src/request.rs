@@ -78,6 +78,16 @@ impl Request {
         Self { method: Method::DELETE, accept: METADATA, body, ..Self::get(resource, namespace, name) }
     }
 
+    /// Evicts a pod, which is a deletion that disruption budgets may refuse. `preconditions` are as for [`Self::delete`].
+    pub fn evict(namespace: &str, name: &str, preconditions: &Value) -> Self {
+        let eviction = serde_json::json!({
+            "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name},
+            "deleteOptions": {"preconditions": preconditions},
+        });
+        let pod = Self::get(Resource::PODS, Some(namespace), name);
+        Self { method: Method::POST, body: eviction.to_string().into(), ..pod }.subresource("eviction")
+    }
+
     /// Aims at a subresource such as `status`.
     pub fn subresource(mut self, name: &'static str) -> Self {
         self.path = format!("{}/{name}", self.path);

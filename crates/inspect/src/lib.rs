@@ -1,14 +1,15 @@
-//! Where pods land, and why: the work behind `berth plan`, `berth explain` and `berth audit`.
+//! Where pods land, and why: the work behind `berth plan`, `berth explain`, `berth audit` and `berth evict`.
 //!
 //! ```text
 //! files, cluster ──read──▶ inventory ──▶ model, or a dry run ──▶ admission ──▶ node index ──▶ report
 //! ```
 //!
-//! The rules themselves are in `berth_placement`. Nothing here writes to a cluster, and what cannot be
-//! known is said in the report, never guessed silently. The reports' serialized form is a promise to users.
+//! The rules themselves are in `berth_placement`. Only `evict/remove.rs` writes to a cluster, and what
+//! cannot be known is said in the report, never guessed silently. The reports' serialized form is a promise to users.
 
 mod admission;
 mod audit;
+mod evict;
 mod explain;
 mod kind;
 mod live;
@@ -17,11 +18,13 @@ mod nodes;
 mod note;
 mod plan;
 mod read;
+mod violations;
 
 use berth_manifest::printable;
 
 pub use admission::{Addition, Item, Method, Origin};
 pub use audit::{Audit, Check, Finding, Severity, Subject, audit};
+pub use evict::{EvictAction, EvictOptions, Evictions, PodEviction, PodResult, Unchecked, evict};
 pub use explain::{Excluded, Explanation, NodeVerdict, Obstacle, Pending, explain};
 pub use kind::{Kind, Target};
 pub use model::Assumptions;
@@ -89,6 +92,9 @@ pub enum Error {
     /// The API server cannot be reached, or does not let the caller read the one object that was asked about.
     #[error("cannot read {}: {}", .0, printable(&.1.to_string()))]
     Cluster(berth_cluster::Resource, berth_cluster::ApiError),
+    /// Part of the cluster could not be read, and the command cannot do without it.
+    #[error("cannot read {}: {}", .0, printable(.1))]
+    Unreadable(berth_cluster::Resource, String),
     /// What was asked about does not exist.
     #[error("{} was not found", printable(.0))]
     NotFound(String),

@@ -71,7 +71,12 @@ async fn dry_run(
 }
 
 /// What to do about a failure that is no verdict on the pod, or `None` if it is one.
-fn inconclusive(error: &ApiError, model: &Model, workload: &Workload, modelled: &Admission) -> Option<&'static str> {
+pub(crate) fn inconclusive(
+    error: &ApiError,
+    model: &Model,
+    workload: &Workload,
+    modelled: &Admission,
+) -> Option<&'static str> {
     // The in-tree plugins refuse with a 500, so that code alone does not mean "try again".
     let Some(400 | 403 | 422 | 500) = error.code() else { return Some("try again") };
     let message = error.to_string();

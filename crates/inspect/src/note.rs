@@ -46,6 +46,26 @@ pub enum Code {
     OtherNamespaces,
     /// Part of the cluster could not be read.
     Unreadable,
+    /// Nothing would replace the pod.
+    NoController,
+    /// The pod's controller is of a kind whose template Berth cannot read.
+    UnknownController,
+    /// The pod mirrors a static pod.
+    MirrorPod,
+    /// The pod's successor would be refused.
+    SuccessorRefused,
+    /// The pod's successor would have no node.
+    SuccessorHasNoNode,
+    /// As many of the DaemonSet's pods are unavailable as may be.
+    MaxUnavailable,
+    /// The API server refuses to evict the pod for now.
+    DisruptionBudget,
+    /// A request to remove a pod failed.
+    RemovalFailed,
+    /// The pod was not seen to finish terminating.
+    StillTerminating,
+    /// The pod is gone, and its successor is not available.
+    SuccessorUnavailable,
     /// A code of the admission rules, which the webhook shares.
     #[serde(untagged)]
     Rule(&'static str),

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// This many are enough to hide the round trips, and too few to trouble an API server.
-const DRY_RUNS_AT_ONCE: usize = 8;
+pub(crate) const DRY_RUNS_AT_ONCE: usize = 8;
 
 /// The report of `berth plan`.
 #[derive(Debug, Serialize)]

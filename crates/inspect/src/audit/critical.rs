@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Check, Finding, Subject};
 use crate::model::Model;
 use crate::read::Workload;
-use crate::{Kind, Target, some_of};
+use crate::{Kind, some_of};
 
 /// How the names of the workloads, or of their images, begin.
 const NETWORKS: [&str; 13] = [
@@ -34,7 +34,7 @@ pub(super) fn check(model: &Model, workloads: &[&Workload]) -> Vec<Finding> {
     let mut by_namespace = BTreeMap::<&str, Vec<String>>::new();
     for workload in workloads.iter().filter(|workload| !model.scope(&workload.meta.namespace).exempt) {
         if let Some(role) = role(workload) {
-            let target = Target { kind: workload.kind, name: workload.meta.name.clone() };
+            let target = workload.target();
             by_namespace.entry(&workload.meta.namespace).or_default().push(format!("{role} ({target})"));
         }
     }

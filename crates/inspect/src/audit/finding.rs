@@ -95,8 +95,16 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub(super) fn new(namespace: Option<&str>, kind: &str, name: &str) -> Self {
+    pub(crate) fn new(namespace: Option<&str>, kind: &str, name: &str) -> Self {
         Self { namespace: namespace.map(str::to_owned), kind: kind.to_owned(), name: name.to_owned() }
+    }
+}
+
+/// As `NAMESPACE/kind/NAME`.
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.namespace.iter().try_for_each(|namespace| write!(f, "{namespace}/"))?;
+        write!(f, "{}/{}", self.kind.to_lowercase(), self.name)
     }
 }
 

@@ -4,12 +4,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use berth_placement::admission::{MAX_LIST_LENGTH, Problem, Reason, Rules, Settings, Verdict, Warning};
+use berth_placement::admission::{MAX_LIST_LENGTH, Problem, Rules, Settings};
+use berth_placement::policy::Mode;
 
 use super::{Check, Finding, Severity, Subject};
 use crate::model::{Model, Scope};
 use crate::read::ExistingPod;
-use crate::some_of;
+use crate::violations::{describe, violations};
 
 pub(super) struct Pods<'a> {
     model: &'a Model<'a>,
@@ -50,19 +51,14 @@ impl<'a> Pods<'a> {
         };
 
         if pod.is_live() && !pod.meta.is_mirror() {
-            for (reason, enforced) in violations(model, scope, pod) {
-                let (message, node) = match &reason.problem {
-                    Problem::NodeNotAllowed { node, unmet } => (
-                        format!("on a node without {}, which {} requires", some_of(unmet, 5), reason.source),
-                        Some(node),
-                    ),
-                    _ => (reason.description(), None),
-                };
+            for (reason, mode) in violations(model, scope, pod) {
+                let message = describe(&reason);
+                let node = if let Problem::NodeNotAllowed { node, .. } = &reason.problem { Some(node) } else { None };
                 let fix = match node {
                     Some(_) => "recreate the pod so that it moves, or relabel the node",
                     None => "correct the template or the rule: a pod like this is not admitted again",
                 };
-                let message = if enforced { message } else { format!("{message} (in Warn mode)") };
+                let message = if mode == Mode::Enforce { message } else { format!("{message} (in Warn mode)") };
                 add(Check::PodOutsidePolicy, Severity::Warning, message, fix, node.map(String::as_str));
             }
         }
@@ -102,33 +98,4 @@ impl<'a> Pods<'a> {
             },
         )
     }
-}
-
-/// The rules that `pod` breaks, each with whether it is enforced.
-///
-/// A pod that merely lacks what admission would add today does no harm while its node is allowed.
-fn violations(model: &Model, scope: &Scope, pod: &ExistingPod) -> impl Iterator<Item = (Reason, bool)> {
-    let mut verdict = scope.rules().validate(&pod.pod);
-    if let Some(node) = pod.bound_to().and_then(|name| model.nodes.get(name)) {
-        // The in-tree plugins never look at a pod's node, which is how it may have got there.
-        let settings = Settings { strict: false, ..scope.settings.clone() };
-        let rules = Rules { settings: &settings, ..scope.rules() };
-        verdict.extend(rules.validate_node(&node.name, Some(node), &pod.pod.placement.tolerations));
-    }
-    let Verdict { refusals, warnings, .. } = verdict;
-    let warned = warnings.into_iter().filter_map(|warning| match warning {
-        Warning::WouldRefuse(reason) => Some((reason, false)),
-        _ => None,
-    });
-    refusals.into_iter().map(|reason| (reason, true)).chain(warned).filter(|(reason, _)| {
-        matches!(
-            reason.problem,
-            Problem::NodeNotAllowed { .. }
-                | Problem::SelectorConflict { .. }
-                | Problem::SelectorOutside { .. }
-                | Problem::SelectorNotAllowed { .. }
-                | Problem::TolerationsNotAllowed(_)
-                | Problem::TolerationsDenied(_)
-        )
-    })
 }

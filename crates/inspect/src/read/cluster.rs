@@ -78,16 +78,44 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Reads one workload, if it exists.
+    /// Adds one workload to `inventory`, if it exists.
     pub(crate) async fn workload(&self, inventory: &mut Inventory, target: &Target, within: &str) -> Result<(), Error> {
-        let resource = target.kind.resource();
-        let raw = self.client.call::<Box<RawValue>>(Request::get(resource, Some(within), &target.name)).await;
-        match raw.and_then(|raw| Ok(Workload::decode(target.kind, &raw, within)?)) {
-            Ok(workload) => inventory.add_workload(workload, true),
-            Err(error) if error.is_not_found() => {}
-            Err(error) => return Err(Error::Cluster(resource, error)),
+        if let Some(workload) = self.get_workload(target, within).await? {
+            inventory.add_workload(workload, true);
         }
         Ok(())
+    }
+
+    pub(crate) async fn get_workload(&self, target: &Target, within: &str) -> Result<Option<Workload>, Error> {
+        let resource = target.kind.resource();
+        let raw = self.get::<Box<RawValue>>(resource, Some(within), &target.name).await?;
+        let workload = raw.map(|raw| Workload::decode(target.kind, &raw, within)).transpose();
+        workload.map_err(|error| Error::Cluster(resource, error.into()))
+    }
+
+    /// Reads one object, if it exists.
+    pub(crate) async fn get<T: DeserializeOwned>(
+        &self,
+        resource: Resource,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
+        match self.client.call(Request::get(resource, namespace, name)).await {
+            Ok(object) => Ok(Some(object)),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(Error::Cluster(resource, error)),
+        }
+    }
+
+    /// Reads every object that `query` selects, or fails.
+    pub(crate) async fn all<T: DeserializeOwned>(&self, resource: Resource, query: Query) -> Result<Vec<T>, Error> {
+        let mut objects = Vec::new();
+        let keep = |object| {
+            objects.push(object);
+            Ok(())
+        };
+        let unreadable = self.list(resource, query, keep).await?;
+        unreadable.map_or(Ok(objects), |unreadable| Err(unreadable.into()))
     }
 
     /// Hands over the pods one at a time, so that only a page of them is ever in memory.

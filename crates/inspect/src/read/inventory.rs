@@ -97,6 +97,12 @@ impl From<&Unreadable> for Note {
     }
 }
 
+impl From<Unreadable> for crate::Error {
+    fn from(Unreadable { resource, cause }: Unreadable) -> Self {
+        Self::Unreadable(resource, cause)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Inventory {
     nodes: Copies<Node>,

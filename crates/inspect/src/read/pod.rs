@@ -3,6 +3,7 @@
 use berth_placement::admission::Pod;
 use berth_placement::daemon::NODE_ANNOTATION;
 use berth_placement::decode::nullable;
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::objects::Meta;
@@ -33,8 +34,11 @@ struct Status {
 }
 
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Condition {
     r#type: Option<String>,
+    status: Option<String>,
+    last_transition_time: Option<String>,
     message: Option<String>,
 }
 
@@ -67,7 +71,17 @@ impl ExistingPod {
 
     /// Why the scheduler has not placed it, once it has tried.
     pub(crate) fn scheduler_message(&self) -> Option<&str> {
-        let mut conditions = self.status.conditions.iter().flatten();
-        conditions.find(|condition| condition.r#type.as_deref() == Some("PodScheduled"))?.message.as_deref()
+        self.condition("PodScheduled")?.message.as_deref()
+    }
+
+    /// Since when it has been Ready, if it is.
+    pub(crate) fn ready_since(&self) -> Option<Timestamp> {
+        let ready = self.condition("Ready").filter(|ready| ready.status.as_deref() == Some("True"))?;
+        // Without a time, no `minReadySeconds` can be shown to have passed.
+        Some(ready.last_transition_time.as_deref().and_then(|time| time.parse().ok()).unwrap_or(Timestamp::MAX))
+    }
+
+    fn condition(&self, name: &str) -> Option<&Condition> {
+        self.status.conditions.iter().flatten().find(|condition| condition.r#type.as_deref() == Some(name))
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::Json;
 use super::objects::{Meta, Object};
-use crate::Kind;
+use crate::{Kind, Target};
 
 #[derive(Debug)]
 pub(crate) struct Workload {
@@ -82,6 +82,10 @@ impl Workload {
             template: template(kind, json)?,
             claims: spec.volume_claim_templates.into_iter().flatten().map(|claim| claim.metadata.name).collect(),
         })
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        Target { kind: self.kind, name: self.meta.name.clone() }
     }
 
     /// Whether this is a pod that an API server has admitted already.

@@ -57,11 +57,7 @@ fn render(audit: &Audit, screen: &mut Screen) {
 
 fn finding(Finding { severity, code, object, message, fix, pods, nodes }: &Finding, screen: &mut Screen) {
     let (style, severity) = if *severity == Severity::Error { (RED, "error") } else { (YELLOW, "warning") };
-    let namespace = object.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-    screen.line([
-        styled(style, format_args!("{severity} {code} ")),
-        styled(BOLD, format_args!("{namespace}{}/{}", object.kind.to_lowercase(), object.name)),
-    ]);
+    screen.line([styled(style, format_args!("{severity} {code} ")), styled(BOLD, object)]);
     screen.line([plain(format_args!("  {message}"))]);
     for (label, names) in [("pods", pods), ("nodes", nodes)] {
         if !names.is_empty() {

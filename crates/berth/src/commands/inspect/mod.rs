@@ -1,6 +1,7 @@
-//! `berth plan`, `berth explain` and `berth audit`: the flags that they share, and how they run.
+//! `berth plan`, `berth explain`, `berth audit` and `berth evict`: the flags that they share, and how they run.
 
 pub(crate) mod audit;
+pub(crate) mod evict;
 pub(crate) mod explain;
 pub(crate) mod plan;
 mod terminal;

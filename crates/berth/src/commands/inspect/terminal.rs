@@ -31,7 +31,11 @@ pub(super) enum Format {
 
 impl Format {
     /// Prints `report`, which `for_people` lays out for the two table formats.
-    pub(super) fn print<R: Serialize>(self, report: &R, for_people: fn(&R, &mut Screen)) -> anyhow::Result<()> {
+    pub(super) fn print<R: Serialize>(
+        self,
+        report: &R,
+        for_people: impl FnOnce(&R, &mut Screen),
+    ) -> anyhow::Result<()> {
         let printed = match self {
             Self::Json => write_json(report),
             Self::Yaml => io::stdout().write_all(yaml::to_string(report)?.as_bytes()),
@@ -137,5 +141,11 @@ impl Progress {
             spinner
         });
         spinner.set_message(if done == 0 { doing.to_owned() } else { format!("{doing}: {done}") });
+    }
+
+    /// Writes a line to standard error that stays. The work goes on even if nobody reads it.
+    pub(super) fn log(&self, line: &str) {
+        let write = || _ = writeln!(io::stderr(), "{}", printable(line));
+        self.0.get().map_or_else(write, |spinner| spinner.suspend(write));
     }
 }
