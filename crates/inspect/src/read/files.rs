@@ -80,6 +80,11 @@ fn check_kind(object: &berth_manifest::Object) -> Result<(), Error> {
     }
     // A custom resource's group always has a dot, and Berth has no other kind to confuse with its own.
     let is_ours = !group.contains('.') || group == "berth.dev" || group.ends_with(".berth.dev");
+    if is_ours && name.to_ascii_lowercase().ends_with("list") && !name.ends_with("List") {
+        let message =
+            format!("{} has no kind {name}; did you mean a list, such as List or NodeList?", object.api_version);
+        return Err(object.error_at(&["kind"], message));
+    }
     let workloads = Kind::ALL.map(|kind| (kind.name(), kind.resource()));
     let mut known = ClusterKind::ALL.map(|(_, kind, resource)| (kind, resource)).into_iter().chain(workloads);
     match known.find(|(kind, resource)| {
@@ -91,5 +96,22 @@ fn check_kind(object: &berth_manifest::Object) -> Result<(), Error> {
             Err(object.error_at(&["kind"], format!("{found} has no kind {name}; did you mean {kind} in {meant}?")))
         }
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_in_the_wrong_case_does_not_hide_its_items() {
+        let check = |api_version: &str, kind: &str| {
+            let source = Source::parse("in", format!("apiVersion: {api_version}\nkind: {kind}\nitems: []\n")).unwrap();
+            source.objects().try_for_each(|object| check_kind(&object?)).map_err(|error| error.to_string())
+        };
+        for kind in ["list", "LIST", "Nodelist"] {
+            assert!(check("v1", kind).unwrap_err().starts_with(&format!("in:2:1: v1 has no kind {kind};")));
+        }
+        assert_eq!((check("v1", "NodeList"), check("example.com/v1", "Playlist")), (Ok(()), Ok(())));
     }
 }
