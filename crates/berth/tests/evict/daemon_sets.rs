@@ -15,6 +15,7 @@ async fn beside_the_stock_controller() {
     a_rule_that_is_mended_meanwhile_removes_no_more(&fixture, &user).await;
     a_pod_that_has_taken_the_name_is_not_deleted(&fixture, &user).await;
     failures_remove_nothing_and_are_no_success(&fixture, &user).await;
+    a_daemon_set_whose_pods_are_refused_keeps_them(&fixture, &user).await;
 }
 
 /// A DaemonSet that runs on all four nodes, in a namespace that has since been confined to `pool`.
@@ -145,6 +146,16 @@ async fn failures_remove_nothing_and_are_no_success(fixture: &TakeoverFixture, u
         proxy.script(move |request| if request.is_write() { fault } else { Fault::Pass });
         assert_reports(&evict(&proxy, "-n failures --yes -o json").run().await, 1, "node", &[expected]);
     }
+    set.assert_no_bound_pod_was_deleted().await;
+}
+
+async fn a_daemon_set_whose_pods_are_refused_keeps_them(fixture: &TakeoverFixture, user: &User) {
+    let set = confined(fixture, "refused", json!({}), "blue").await;
+    let deny = |_: &Review| Verdict::Deny("not today".into());
+    let _webhook = Webhook::validating("refused").namespace("refused").start(fixture.api(), deny).await;
+    let output = evict(user, "-n refused --yes -o json").run().await;
+    let report = assert_reports(&output, 2, "node", &["n0000 Left SuccessorRefused"]);
+    assert!(report["unchecked"][0]["reason"]["message"].as_str().unwrap().ends_with("not today"), "{output}");
     set.assert_no_bound_pod_was_deleted().await;
 }
 

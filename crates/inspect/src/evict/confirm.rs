@@ -17,6 +17,8 @@ const HASH_LABEL: &str = "controller-revision-hash";
 pub(super) enum Decision {
     /// Nothing shows that it is outside the rules.
     Allowed,
+    /// New pods are refused, so no dry run can show whether its node is still allowed.
+    Unchecked(Note),
     /// It is outside the rules, and removing it would do harm or no good.
     Leave { cause: String, reason: Note },
     /// It is outside the rules. `successor_due` says whether its own node is to get another daemon pod.
@@ -220,9 +222,12 @@ impl Suspect {
         self.violation.clone().or_else(|| self.exclusion.clone())
     }
 
-    /// A daemon pod that is a suspect only because the probe failed has no cause, and is not listed.
+    /// A daemon pod that is a suspect only because the probe failed has no cause to be listed with.
     fn leave(&self, reason: Note) -> Decision {
-        self.cause().map_or(Decision::Allowed, |cause| Decision::Leave { cause, reason })
+        match self.cause() {
+            Some(cause) => Decision::Leave { cause, reason },
+            None => Decision::Unchecked(reason),
+        }
     }
 }
 

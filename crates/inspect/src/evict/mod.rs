@@ -74,10 +74,11 @@ pub async fn evict(
                 continue;
             }
         };
-        let mut queued = Vec::new();
+        let (mut queued, mut unchecked_because) = (Vec::new(), None);
         for (suspect, decision) in group.suspects.into_iter().zip(decisions) {
             match decision {
                 Decision::Allowed => {}
+                Decision::Unchecked(reason) => unchecked_because = Some(reason),
                 Decision::Leave { cause, reason } => {
                     pods.push(PodEviction::new(&suspect.pod, cause, PodResult::Left(reason)));
                 }
@@ -86,6 +87,7 @@ pub async fn evict(
                 }
             }
         }
+        unchecked.extend(unchecked_because.map(|reason| Unchecked { object: group.subject, reason }));
         match (options.action, group.controller) {
             (EvictAction::Remove { .. }, Controller::Known(workload)) => removals.push(Removal::new(*workload, queued)),
             _ => pods.extend(queued.into_iter().map(|(entry, _)| entry)),

@@ -169,7 +169,7 @@ impl PodRemoval {
         self.suspect.pod = pod;
         self.state = match confirmer.decide(&controller, &self.suspect, &node).await.map_err(Blocked::ForGood)? {
             Decision::Allowed => State::Done(PodResult::Allowed),
-            Decision::Leave { reason, .. } => State::Done(PodResult::Left(reason)),
+            Decision::Leave { reason, .. } | Decision::Unchecked(reason) => State::Done(PodResult::Left(reason)),
             Decision::Remove { successor_due, .. } => match cluster.client.send(self.request()).await {
                 Ok(_) => State::Terminating { successor_due },
                 Err(error) => return self.on_failure(cluster, &error).await,

@@ -15,7 +15,7 @@ pub struct Evictions {
     pub node_count: usize,
     /// By namespace and name.
     pub pods: Vec<PodEviction>,
-    /// The controllers whose pods may be outside the rules too. None of those pods is listed or removed.
+    /// The controllers with pods that may be outside the rules, and are neither listed nor removed.
     pub unchecked: Vec<Unchecked>,
 }
 

@@ -63,15 +63,15 @@ pub(super) async fn find(
         let enforced = |(reason, mode): (Reason, Mode)| (mode == Mode::Enforce).then(|| describe(&reason));
         let violation = violations(model, scope, &pod).find_map(enforced);
         let (exclusion, is_unprobed) = match pod.meta.daemon_set().and_then(|owner| probes.get(owner.uid.as_str())) {
-            Some(probe) if probe.method != Method::Live => (None, true),
-            Some(probe) if probe.refusals.is_empty() => {
+            Some(probe) if probe.method != Method::Live || !probe.refusals.is_empty() => (None, true),
+            Some(probe) => {
                 let exclusion = exclusion_of(&pod, &probe.placement, node);
                 (
                     exclusion.or_else(|| probe.extra_selectors.unmet_selectors(node).next()).map(describe_exclusion),
                     false,
                 )
             }
-            _ => (None, false),
+            None => (None, false),
         };
         if violation.is_some() || exclusion.is_some() || is_unprobed {
             let owner = pod.meta.controller().filter(|_| !pod.meta.is_mirror());
