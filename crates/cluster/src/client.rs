@@ -73,5 +73,5 @@ async fn read(body: Body) -> Result<Bytes, ApiError> {
 }
 
 async fn within_timeout<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    tokio::time::timeout(TIMEOUT, call).await.unwrap_or_else(|_| Err(ApiError::Transport("timed out".into())))
+    tokio::time::timeout(TIMEOUT, call).await.unwrap_or_else(|_| Err(ApiError::timed_out()))
 }

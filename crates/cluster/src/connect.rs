@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use crate::{ApiError, Client, Request};
+use crate::{ApiError, Client, ErrorKind, Request};
 
 /// Which cluster to use.
 #[derive(Clone, Debug, Default)]
@@ -102,7 +102,7 @@ impl Client {
         match self.send(Request::path("/api")).await {
             Ok(_) => Ok(()),
             // Not 403: a server that is starting forbids everything until it has read its RBAC rules.
-            Err(error) if error.code() == Some(401) => Err(ConnectError::Unauthorized(server)),
+            Err(error) if error.kind() == ErrorKind::Unauthorized => Err(ConnectError::Unauthorized(server)),
             Err(ApiError::Transport(cause)) => Err(ConnectError::Unreachable { server, cause }),
             Err(error) => Err(ConnectError::Unreachable { server, cause: error.to_string() }),
         }

@@ -1,4 +1,4 @@
-//! Why an API call failed.
+//! Why an API call failed, classified once for every caller.
 
 use std::time::Duration;
 
@@ -19,33 +19,84 @@ pub enum ApiError {
     Decode(String),
 }
 
+/// What a failure means for the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Authorization, admission or validation said no.
+    Refused(Refusal),
+    /// Nothing can be created, because the namespace is being deleted.
+    NamespaceTerminating,
+    /// The object or the resource does not exist.
+    NotFound,
+    /// The name is taken, or a precondition failed.
+    Conflict,
+    /// The server cannot serve the `resourceVersion` of a watch or a paged list.
+    Expired,
+    /// The server was too busy to look at the call.
+    Throttled,
+    /// The server does not accept the credentials.
+    Unauthorized,
+    /// The call may or may not have taken effect.
+    Unknown,
+}
+
+/// Why a call was refused, where that changes what to do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// RBAC does not let the caller create the resource.
+    CreateForbidden,
+    /// RBAC does not let the caller set `blockOwnerDeletion`.
+    OwnerForbidden,
+    /// A ResourceQuota is out of room.
+    QuotaExceeded,
+    /// A ResourceQuota's usage has not been counted yet.
+    QuotaUncounted,
+    /// A webhook that fails closed could not be called.
+    WebhookUnavailable,
+    /// A webhook has side effects, so it cannot be called in a dry run.
+    DryRunUnsupported,
+    /// Anything else, which is a verdict on the object itself.
+    Denied,
+}
+
+/// The API server gives these refusals no code of their own, so only its words tell them apart.
+const REFUSALS: [(&str, Refusal); 6] = [
+    ("cannot create resource", Refusal::CreateForbidden),
+    ("cannot set blockOwnerDeletion", Refusal::OwnerForbidden),
+    ("exceeded quota", Refusal::QuotaExceeded),
+    ("status unknown for quota", Refusal::QuotaUncounted),
+    ("failed calling webhook", Refusal::WebhookUnavailable),
+    ("does not support dry run", Refusal::DryRunUnsupported),
+];
+
 impl ApiError {
-    /// The HTTP status code, if the API server answered.
-    pub fn code(&self) -> Option<u16> {
+    /// The failure of a call that was given up on.
+    pub fn timed_out() -> Self {
+        Self::Transport("timed out".into())
+    }
+
+    /// What the failure means.
+    pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Status(status) => Some(status.code),
-            Self::Transport(_) | Self::Decode(_) => None,
+            Self::Status(status) => status.kind(),
+            Self::Transport(_) | Self::Decode(_) => ErrorKind::Unknown,
         }
     }
 
     /// Whether the object or resource does not exist.
     pub fn is_not_found(&self) -> bool {
-        self.code() == Some(404)
+        self.kind() == ErrorKind::NotFound
     }
 
     /// Whether the name is taken or a precondition failed.
     pub fn is_conflict(&self) -> bool {
-        self.code() == Some(409)
+        self.kind() == ErrorKind::Conflict
     }
 
-    /// Whether the same call may well work later with nothing changed.
-    fn is_transient(&self) -> bool {
-        self.code().is_none_or(|code| matches!(code, 408 | 429 | 500..))
-    }
-
-    /// Whether a server that holds our rights may answer so: it also forbids everything while it starts.
-    pub fn may_pass(&self) -> bool {
-        self.is_transient() || self.is_conflict() || matches!(self.code(), Some(401 | 403))
+    /// Whether the same call may well work later. That includes a 403, since an API server forbids
+    /// everything while it starts.
+    pub fn is_retryable(&self) -> bool {
+        !matches!(self, Self::Status(status) if !matches!(status.code, 401 | 403 | 408 | 409 | 429 | 500..))
     }
 
     /// Keeps the innermost cause: the outermost one rarely says more than "client error".
@@ -101,8 +152,63 @@ impl Status {
         status
     }
 
-    /// Whether a create was refused because its namespace is being deleted.
-    pub fn is_namespace_terminating(&self) -> bool {
-        self.details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
+    /// What the failure means. This is the one place that reads codes and messages.
+    pub fn kind(&self) -> ErrorKind {
+        let says = |text: &str| self.message.contains(text);
+        let refused = || {
+            let known = REFUSALS.iter().find(|(words, _)| says(words));
+            ErrorKind::Refused(known.map_or(Refusal::Denied, |&(_, refusal)| refusal))
+        };
+        match self.code {
+            // A webhook may deny with any code and any words that it likes.
+            _ if says("admission webhook \"") && says("\" denied the request") => ErrorKind::Refused(Refusal::Denied),
+            _ if says("admission webhook \"") || says("failed calling webhook") => refused(),
+            _ if self.details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating") => {
+                ErrorKind::NamespaceTerminating
+            }
+            // After etcd is restored, a client's version is one that the server has not reached.
+            _ if says("Too large resource version") => ErrorKind::Expired,
+            401 => ErrorKind::Unauthorized,
+            404 => ErrorKind::NotFound,
+            409 => ErrorKind::Conflict,
+            410 => ErrorKind::Expired,
+            429 => ErrorKind::Throttled,
+            // The in-tree plugins refuse with a 500, so only the message tells them from storage trouble.
+            500 if !says("etcdserver") && !says("rpc error") && !says("context deadline") => refused(),
+            408 | 500.. => ErrorKind::Unknown,
+            _ => refused(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ErrorKind::{Expired, NotFound, Refused, Throttled, Unauthorized, Unknown};
+    use super::Refusal::{CreateForbidden, Denied, DryRunUnsupported, QuotaExceeded, WebhookUnavailable};
+    use super::*;
+
+    #[test]
+    fn only_a_verdict_counts_as_a_refusal() {
+        let cases = [
+            (403, "exceeded quota", Refused(QuotaExceeded)),
+            (403, "User \"a\" cannot create resource \"pods\"", Refused(CreateForbidden)),
+            (500, "pod tolerations conflict with its namespace whitelist", Refused(Denied)),
+            (500, "failed calling webhook \"a\": context deadline exceeded", Refused(WebhookUnavailable)),
+            (400, "admission webhook \"a\" does not support dry run", Refused(DryRunUnsupported)),
+            (429, "admission webhook \"a\" denied the request", Refused(Denied)),
+            (404, "admission webhook \"a\" denied the request", Refused(Denied)),
+            (403, "admission webhook \"a\" denied the request: exceeded quota", Refused(Denied)),
+            (404, "pods \"a\" not found", NotFound),
+            (410, "too old resource version", Expired),
+            (504, "Timeout: Too large resource version: 9, current: 3", Expired),
+            (500, "etcdserver: request timed out", Unknown),
+            (504, "Timeout: request did not complete", Unknown),
+            (401, "Unauthorized", Unauthorized),
+            (429, "Too many requests", Throttled),
+        ];
+        for (code, message, expected) in cases {
+            let status = Status { code, message: message.into(), ..Status::default() };
+            assert_eq!(status.kind(), expected, "{code} {message}");
+        }
     }
 }

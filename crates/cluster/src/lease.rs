@@ -1,6 +1,6 @@
 //! Leader election on a Lease.
 //!
-//! Every write to the Lease is conditional, and no two machines' clocks are compared: a rival's
+//! Every write to the Lease is conditional, and no two machines' clocks are compared: another holder's
 //! term ends when its record has stood unchanged for its duration on our own monotonic clock. The
 //! holder gives up after two thirds of that, counted from before it sent its last renewal.
 
@@ -23,14 +23,14 @@ pub struct Lease {
     duration: Duration,
 }
 
-/// The right to write. Check it just before each write: a process that was frozen finds it expired
+/// Proof of leadership. Check it just before each write: a process that was frozen finds it expired
 /// without having to hear from anyone.
 #[derive(Clone, Debug)]
-pub struct Permit(Option<Arc<Mutex<Instant>>>);
+pub struct LeaderGuard(Option<Arc<Mutex<Instant>>>);
 
-impl Permit {
-    /// The permit of a process that runs without an election.
-    pub const UNCONTESTED: Self = Self(None);
+impl LeaderGuard {
+    /// The guard of a process that runs without an election.
+    pub const WITHOUT_ELECTION: Self = Self(None);
 
     /// Whether no other replica can be leading.
     pub fn is_valid(&self) -> bool {
@@ -49,9 +49,9 @@ impl Permit {
 }
 
 /// A term as leader.
-pub struct Tenure {
+pub struct Leadership {
     lease: Lease,
-    permit: Permit,
+    guard: LeaderGuard,
     /// The Lease as we last wrote it, unless a write since then went unanswered.
     record: Option<Value>,
 }
@@ -65,16 +65,16 @@ impl Lease {
     }
 
     /// Waits until this candidate leads. It fails only on errors that waiting cannot mend.
-    pub async fn acquire(&self) -> Result<Tenure, ApiError> {
-        let mut rival = Sighting::default();
+    pub async fn acquire(&self) -> Result<Leadership, ApiError> {
+        let mut observed = ObservedRecord::default();
         loop {
             let sent = Instant::now();
-            match timeout(self.renew_deadline(), self.try_acquire(&mut rival)).await {
+            match timeout(self.renew_deadline(), self.try_acquire(&mut observed)).await {
                 Ok(Ok(Some(record))) => {
-                    let permit = Permit(Some(Arc::new(Mutex::new(sent + self.renew_deadline()))));
-                    return Ok(Tenure { lease: self.clone(), permit, record: Some(record) });
+                    let guard = LeaderGuard(Some(Arc::new(Mutex::new(sent + self.renew_deadline()))));
+                    return Ok(Leadership { lease: self.clone(), guard, record: Some(record) });
                 }
-                Ok(Err(error)) if !error.may_pass() => return Err(error),
+                Ok(Err(error)) if !error.is_retryable() => return Err(error),
                 Ok(Err(error)) if !error.is_conflict() => {
                     tracing::warn!(error = error.to_string(), "cannot take the lease");
                 }
@@ -84,7 +84,7 @@ impl Lease {
         }
     }
 
-    async fn try_acquire(&self, rival: &mut Sighting) -> Result<Option<Value>, ApiError> {
+    async fn try_acquire(&self, observed: &mut ObservedRecord) -> Result<Option<Value>, ApiError> {
         let mut record = match self.read().await {
             Err(error) if error.is_not_found() => {
                 let record = json!({"metadata": {"name": self.name}, "spec": self.claim(0)});
@@ -92,7 +92,7 @@ impl Lease {
             }
             record => record?,
         };
-        if !self.holds(&record) && rival.is_in_force(&record["spec"], self.duration) {
+        if !self.holds(&record) && observed.is_held(&record["spec"], self.duration) {
             return Ok(None);
         }
         record["spec"] = self.claim(record["spec"]["leaseTransitions"].as_i64().unwrap_or(0) + 1);
@@ -131,33 +131,33 @@ impl Lease {
     }
 }
 
-impl Tenure {
-    /// The right to write during this term.
-    pub fn permit(&self) -> Permit {
-        self.permit.clone()
+impl Leadership {
+    /// The guard to check before each write of this term.
+    pub fn guard(&self) -> LeaderGuard {
+        self.guard.clone()
     }
 
     /// Renews the Lease, and returns once it is lost.
-    pub async fn hold(&mut self) {
-        while let Some(expiry) = self.permit.expiry().filter(|_| self.permit.is_valid()) {
+    pub async fn renew_until_lost(&mut self) {
+        while let Some(expiry) = self.guard.expiry().filter(|_| self.guard.is_valid()) {
             let renewal = async {
                 sleep(self.lease.retry_period()).await;
                 let sent = Instant::now();
                 (sent, self.edit("renewTime", micro_time()).await)
             };
             match timeout_at(expiry, renewal).await {
-                Ok((sent, Ok(true))) if self.permit.is_valid() => {
-                    self.permit.set_expiry(sent + self.lease.renew_deadline());
+                Ok((sent, Ok(true))) if self.guard.is_valid() => {
+                    self.guard.set_expiry(sent + self.lease.renew_deadline());
                 }
                 Ok((_, Err(error))) => tracing::warn!(error = error.to_string(), "cannot renew the lease"),
-                _ => self.permit.set_expiry(Instant::now()),
+                _ => self.guard.set_expiry(Instant::now()),
             }
         }
     }
 
     /// Lets another replica lead at once. Call it only when no write is still on its way.
     pub async fn release(mut self) {
-        self.permit.set_expiry(Instant::now());
+        self.guard.set_expiry(Instant::now());
         self.record = None;
         let released = timeout(self.lease.renew_deadline(), self.edit("holderIdentity", String::new())).await;
         if !matches!(released, Ok(Ok(_))) {
@@ -183,12 +183,12 @@ impl Tenure {
     }
 }
 
-/// A rival's record, and when we first saw it in that state.
+/// Another holder's record, and when we first saw it in that state.
 #[derive(Default)]
-struct Sighting(Option<(Value, Instant)>);
+struct ObservedRecord(Option<(Value, Instant)>);
 
-impl Sighting {
-    fn is_in_force(&mut self, spec: &Value, default_duration: Duration) -> bool {
+impl ObservedRecord {
+    fn is_held(&mut self, spec: &Value, default_duration: Duration) -> bool {
         self.0.take_if(|(seen, _)| seen != spec);
         let (_, since) = self.0.get_or_insert_with(|| (spec.clone(), Instant::now()));
         let duration = spec["leaseDurationSeconds"].as_u64().map_or(default_duration, Duration::from_secs);
@@ -209,31 +209,33 @@ mod tests {
     const DEFAULT: Duration = Duration::from_secs(15);
 
     #[tokio::test(start_paused = true)]
-    async fn a_rivals_term_runs_from_when_we_saw_it_change() {
+    async fn another_holders_term_runs_from_when_we_saw_it_change() {
         let spec = |renewed: &str| json!({"holderIdentity": "b", "leaseDurationSeconds": 30, "renewTime": renewed});
-        let mut rival = Sighting::default();
-        assert!(rival.is_in_force(&spec("1999-01-01T00:00:00.000000Z"), DEFAULT), "its clock is not ours");
+        let mut observed = ObservedRecord::default();
+        assert!(observed.is_held(&spec("1999-01-01T00:00:00.000000Z"), DEFAULT), "its clock is not ours");
 
         advance(Duration::from_secs(29)).await;
         let renewed = spec("1999-01-01T00:00:29.000000Z");
-        assert!(rival.is_in_force(&renewed, DEFAULT));
+        assert!(observed.is_held(&renewed, DEFAULT));
         advance(Duration::from_secs(29)).await;
-        assert!(rival.is_in_force(&renewed, DEFAULT));
+        assert!(observed.is_held(&renewed, DEFAULT));
         advance(Duration::from_secs(1)).await;
-        assert!(!rival.is_in_force(&renewed, DEFAULT));
+        assert!(!observed.is_held(&renewed, DEFAULT));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_released_lease_is_free_at_once() {
-        assert!(!Sighting::default().is_in_force(&json!({"holderIdentity": "", "leaseDurationSeconds": 30}), DEFAULT));
+        assert!(
+            !ObservedRecord::default().is_held(&json!({"holderIdentity": "", "leaseDurationSeconds": 30}), DEFAULT)
+        );
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_permit_expires_by_the_clock_alone() {
-        let permit = Permit(Some(Arc::new(Mutex::new(Instant::now() + DEFAULT))));
-        assert!(permit.is_valid());
+    async fn a_guard_expires_by_the_clock_alone() {
+        let guard = LeaderGuard(Some(Arc::new(Mutex::new(Instant::now() + DEFAULT))));
+        assert!(guard.is_valid());
         advance(DEFAULT).await;
-        assert!(!permit.is_valid());
-        assert!(Permit::UNCONTESTED.is_valid());
+        assert!(!guard.is_valid());
+        assert!(LeaderGuard::WITHOUT_ELECTION.is_valid());
     }
 }

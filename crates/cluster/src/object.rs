@@ -5,7 +5,7 @@ use std::fmt;
 use berth_placement::decode::{nullable, with_str};
 use berth_placement::{Labels, Node, NodeSpec, Owner};
 use jiff::Timestamp;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A `resourceVersion`. Within one resource, a later write has a greater version.
@@ -32,8 +32,8 @@ impl fmt::Display for Version {
     }
 }
 
-/// An object that can be watched.
-pub trait Versioned: DeserializeOwned + Send + 'static {
+/// An object that knows its `resourceVersion`.
+pub trait Versioned {
     /// Its `resourceVersion`.
     fn version(&self) -> Version;
 }
@@ -81,11 +81,7 @@ impl From<Object<NodeSpec>> for Node {
     }
 }
 
-impl<Spec, Status> Versioned for Object<Spec, Status>
-where
-    Spec: DeserializeOwned + Default + Send + 'static,
-    Status: DeserializeOwned + Default + Send + 'static,
-{
+impl<Spec, Status> Versioned for Object<Spec, Status> {
     fn version(&self) -> Version {
         self.metadata.resource_version
     }

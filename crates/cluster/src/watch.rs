@@ -1,7 +1,8 @@
 //! An endless list-and-watch.
 //!
 //! A watch resumes where it broke off, and lists again only when the server has forgotten that
-//! point. Failures are logged and retried here, so consumers see only changes.
+//! point. Failures are logged and retried here, so consumers see only changes. A
+//! [`Reflector`](crate::Reflector) turns those into a cache.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,10 +12,12 @@ use futures_util::stream::BoxStream;
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use crate::batch::Batcher;
 use crate::list::describe_unreadable;
-use crate::{ApiError, Client, Object, Pager, Query, Version, Versioned};
+use crate::{ApiError, Client, ErrorKind, Object, Pager, Query, Version, Versioned};
 
 /// The server sends a bookmark every minute, so a longer silence means a dead connection.
 const SILENCE_LIMIT: Duration = Duration::from_secs(90);
@@ -47,9 +50,13 @@ impl<T> Event<T> {
 }
 
 /// Follows `query` for as long as the stream is polled.
-pub fn watch<T: Versioned>(client: &Client, query: Query) -> BoxStream<'static, Event<T>> {
+pub fn watch<T: Versioned + DeserializeOwned + Send + 'static>(
+    client: &Client,
+    query: Query,
+) -> BoxStream<'static, Event<T>> {
     let watcher = Watcher {
         client: client.clone(),
+        batcher: Batcher::new(query.batch_interval),
         query,
         state: State::Unlisted,
         version: Version::default(),
@@ -74,6 +81,7 @@ enum State {
 struct Watcher<T> {
     client: Client,
     query: Query,
+    batcher: Batcher,
     state: State,
     version: Version,
     ready: VecDeque<Event<T>>,
@@ -96,7 +104,7 @@ enum Kind {
     Error,
 }
 
-impl<T: Versioned> Watcher<T> {
+impl<T: Versioned + DeserializeOwned> Watcher<T> {
     async fn next(&mut self) -> Event<T> {
         loop {
             if let Some(event) = self.ready.pop_front() {
@@ -138,7 +146,8 @@ impl<T: Versioned> Watcher<T> {
                 self.state = State::Watching { body, partial_line: Vec::new() };
             }
             State::Watching { body, partial_line } => {
-                let Ok(Some(frame)) = tokio::time::timeout(SILENCE_LIMIT, body.frame()).await else {
+                let frame = self.batcher.read(body.frame());
+                let Ok(Some(frame)) = tokio::time::timeout(SILENCE_LIMIT, frame).await else {
                     self.state = State::Disconnected;
                     // A proxy that ends every watch at once must not cause a busy loop.
                     tokio::time::sleep(FIRST_RETRY).await;
@@ -192,10 +201,7 @@ impl<T: Versioned> Watcher<T> {
 
     async fn recover(&mut self, error: &ApiError) {
         let resource = self.query.resource;
-        // After etcd is restored, our version is one that the server has not reached.
-        let ahead = matches!(error, ApiError::Status(status) if status.message.contains("Too large resource version"));
-        let lost_place = ahead || matches!(error, ApiError::Decode(_)) || matches!(error.code(), Some(404 | 410));
-        if lost_place {
+        if matches!(error, ApiError::Decode(_)) || matches!(error.kind(), ErrorKind::Expired | ErrorKind::NotFound) {
             tracing::debug!(%resource, error = error.to_string(), "listing again");
             self.state = State::Unlisted;
         } else if matches!(self.state, State::Watching { .. }) {

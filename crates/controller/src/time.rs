@@ -1,4 +1,4 @@
-//! Time as the reconciler sees it: always an argument, never read.
+//! Time as a reconciler sees it: always an argument, never read.
 
 use std::ops::Add;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use jiff::Timestamp;
 pub(crate) struct Tick(pub(crate) Duration);
 
 impl Tick {
+    pub(crate) const ZERO: Self = Self(Duration::ZERO);
     pub(crate) const NEVER: Self = Self(Duration::MAX);
 }
 
@@ -28,21 +29,21 @@ pub(crate) struct Now {
     pub(crate) wall: Timestamp,
 }
 
-/// Answers "is it time yet?" and remembers the earliest "no", so no decision can forget to wake.
+/// Answers "is it time yet?" and remembers the earliest "no", so that every wait ends with a wake-up.
 #[derive(Debug)]
 pub(crate) struct Clock {
     pub(crate) now: Now,
-    pub(crate) alarm: Option<Tick>,
+    pub(crate) wake_at: Option<Tick>,
 }
 
 impl Clock {
     pub(crate) fn new(now: Now) -> Self {
-        Self { now, alarm: None }
+        Self { now, wake_at: None }
     }
 
     pub(crate) fn reached(&mut self, at: Tick) -> bool {
         if at > self.now.tick {
-            self.alarm = Some(self.alarm.map_or(at, |alarm| alarm.min(at)));
+            self.wake_at = Some(self.wake_at.map_or(at, |wake_at| wake_at.min(at)));
         }
         at <= self.now.tick
     }
@@ -62,7 +63,7 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    pub(crate) const NONE: Self = Self { failures: 0, until: Tick(Duration::ZERO) };
+    pub(crate) const NONE: Self = Self { failures: 0, until: Tick::ZERO };
 
     pub(crate) fn fail(&mut self, now: Tick, first: Duration, longest: Duration) {
         self.until = now + first.saturating_mul(2_u32.saturating_pow(self.failures)).min(longest);
@@ -104,6 +105,6 @@ mod tests {
         assert!(!clock.reached(Tick(seconds(30))));
         assert!(!clock.has_elapsed(seconds(7), wall - seconds(2)));
         assert!(clock.has_elapsed(seconds(2), wall - seconds(2)));
-        assert_eq!(clock.alarm, Some(Tick(seconds(15))));
+        assert_eq!(clock.wake_at, Some(Tick(seconds(15))));
     }
 }

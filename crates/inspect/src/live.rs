@@ -3,7 +3,7 @@
 //! The model still runs, to name the rule behind what the dry run shows, and to answer when the
 //! dry run fails for a cause that says nothing about the pod.
 
-use berth_cluster::{ApiError, Client, probe};
+use berth_cluster::{ApiError, Client, ErrorKind, Refusal, dry_run};
 use berth_placement::{Adjustment, Placement, Term};
 
 use crate::admission::{Admission, adjusted};
@@ -11,19 +11,9 @@ use crate::model::Model;
 use crate::read::Workload;
 use crate::{Addition, Code, Item, Kind, Method, Note, Origin};
 
-/// Words in a failure that leave the pod unjudged, each with what to do about it.
-const INCONCLUSIVE: [(&str, &str); 6] = [
-    ("cannot create resource", "a dry run needs the right to create pods"),
-    ("cannot set blockOwnerDeletion", "this dry run needs the right to update daemonsets/finalizers"),
-    ("exceeded quota", "a full quota refuses dry runs, and new pods too: free or raise it"),
-    ("status unknown for quota", "try again once the quota has been counted"),
-    ("failed calling webhook", "try again once that webhook is up"),
-    ("does not support dry run", "have that webhook declare its sideEffects"),
-];
-
 pub(crate) async fn admit(client: &Client, model: &Model<'_>, workload: &Workload) -> Admission {
     let mut modelled = model.admit(workload);
-    match dry_run(client, model, workload).await {
+    match ask_api_server(client, model, workload).await {
         Ok((placement, extra_selectors, seen)) => {
             let additions = attribute(&seen, workload, &modelled.additions);
             let mut warnings = modelled.warnings;
@@ -48,24 +38,18 @@ pub(crate) async fn admit(client: &Client, model: &Model<'_>, workload: &Workloa
 }
 
 /// The admitted placement, the selectors that hold beside it, and all that admission changed.
-async fn dry_run(
+async fn ask_api_server(
     client: &Client,
     model: &Model<'_>,
     workload: &Workload,
 ) -> Result<(Placement, Placement, Adjustment), ApiError> {
     let template = &workload.pod.placement;
     if workload.kind != Kind::DaemonSet {
-        let admitted = probe::dry_run(client, &workload.meta.namespace, &workload.new_pod()?).await?;
+        let admitted = dry_run::admit(client, &workload.meta.namespace, &workload.new_pod()?).await?;
         let seen = Adjustment::observed(template, &admitted);
         return Ok((admitted, Placement::default(), seen));
     }
-    let first_eligible = |seen: &Adjustment| {
-        let (placement, extra_selectors) = adjusted(template, seen);
-        let mut nodes = model.nodes.eligible(&placement);
-        nodes.intersect(&model.nodes.selected(&extra_selectors));
-        nodes.names().next().map(str::to_owned)
-    };
-    let seen = workload.daemon_template()?.probe(client, first_eligible).await?;
+    let seen = dry_run::probe(client, &workload.daemon_template()?, model.nodes.all()).await?;
     let (placement, extra_selectors) = adjusted(template, &seen);
     Ok((placement, extra_selectors, seen))
 }
@@ -77,12 +61,21 @@ pub(crate) fn inconclusive(
     workload: &Workload,
     modelled: &Admission,
 ) -> Option<&'static str> {
-    // The in-tree plugins refuse with a 500, so that code alone does not mean "try again".
-    let Some(400 | 403 | 422 | 500) = error.code() else { return Some("try again") };
-    let message = error.to_string();
-    if let Some((_, fix)) = INCONCLUSIVE.iter().find(|(sign, _)| message.contains(sign)) {
-        return Some(fix);
+    let refusal = match error.kind() {
+        ErrorKind::Refused(refusal) => refusal,
+        ErrorKind::NamespaceTerminating => return None,
+        _ => return Some("try again"),
+    };
+    match refusal {
+        Refusal::CreateForbidden => return Some("a dry run needs the permission to create pods"),
+        Refusal::OwnerForbidden => return Some("this dry run needs the permission to update daemonsets/finalizers"),
+        Refusal::QuotaExceeded => return Some("a full quota refuses dry runs, and new pods too: free or raise it"),
+        Refusal::QuotaUncounted => return Some("try again once the quota has been counted"),
+        Refusal::WebhookUnavailable => return Some("try again once that webhook is up"),
+        Refusal::DryRunUnsupported => return Some("have that webhook declare its sideEffects"),
+        Refusal::Denied => {}
     }
+    let message = error.to_string();
     let is_missing = |name: &String| {
         message.contains(&format!("serviceaccount \"{name}\" not found"))
             || message.contains(&format!("no PriorityClass with name {name} "))

@@ -19,7 +19,9 @@ mod eligibility;
 mod labels;
 mod node;
 mod owner;
+mod pinned;
 pub mod policy;
+pub mod probe;
 #[cfg(test)]
 mod properties;
 mod toleration;
@@ -30,4 +32,5 @@ pub use eligibility::{Exclusion, Fit, Placement};
 pub use labels::{LabelSelector, Labels, Operator, Requirement, format_labels};
 pub use node::{Effect, HOSTNAME_LABEL, Node, NodeSpec, Taint};
 pub use owner::Owner;
+pub use pinned::DaemonPlacement;
 pub use toleration::{Toleration, TolerationOperator};

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cluster::monitor::Readiness;
-use berth_cluster::rights::Right;
+use berth_cluster::rbac::Permission;
 use berth_cluster::shutdown::Shutdown;
 use berth_cluster::{Client, Resource};
 use berth_placement::admission::Settings;
@@ -75,20 +75,20 @@ pub enum StartError {
     Tls(#[from] TlsError),
 }
 
-/// The RBAC rights that the webhook needs.
-pub fn rights() -> Vec<Right> {
+/// The RBAC permissions that the webhook needs.
+pub fn permissions() -> Vec<Permission> {
     vec![
-        Right::new(&["get", "list", "watch"], Resource::NAMESPACES),
-        Right::new(&["get", "list", "watch"], Resource::NODES),
-        Right::new(&["list", "watch"], Resource::PLACEMENT_POLICIES),
-        Right::new(&["patch"], Resource::PLACEMENT_POLICIES).subresource("status"),
-        Right::new(&["create"], Resource::SUBJECT_ACCESS_REVIEWS),
+        Permission::new(&["get", "list", "watch"], Resource::NAMESPACES),
+        Permission::new(&["get", "list", "watch"], Resource::NODES),
+        Permission::new(&["list", "watch"], Resource::PLACEMENT_POLICIES),
+        Permission::new(&["patch"], Resource::PLACEMENT_POLICIES).subresource("status"),
+        Permission::new(&["create"], Resource::SUBJECT_ACCESS_REVIEWS),
     ]
 }
 
-/// The further rights that checking bindings needs, as a Binding does not show the pod's tolerations.
-pub fn binding_rights() -> Vec<Right> {
-    vec![Right::new(&["get"], Resource::PODS)]
+/// The further permissions that checking bindings needs, as a Binding does not show the pod's tolerations.
+pub fn binding_permissions() -> Vec<Permission> {
+    vec![Permission::new(&["get"], Resource::PODS)]
 }
 
 /// A webhook whose files have been read.

@@ -7,13 +7,10 @@ use berth_cluster::{RateLimit, shutdown};
 use berth_controller::{Controller, Metrics, Settings};
 use clap::ArgAction;
 use prometheus_client::registry::Registry;
+use tokio::runtime::LocalOptions;
 
 use crate::server::ServerFlags;
 use crate::{Outcome, flags};
-
-/// Waking up costs more than handling an event does. So when the thread runs out of work, it lets events and replies
-/// gather for this long, and takes them together. After a quiet spell the first is still handled at once.
-const LINGER: Duration = Duration::from_millis(25);
 
 /// Run the DaemonSet controller that picks nodes from the pod as admission leaves it
 #[derive(clap::Args)]
@@ -49,10 +46,10 @@ pub(crate) struct Args {
     /// How often to probe admission when nothing is known to have changed
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = at_least_a_second)]
     probe_interval: Duration,
-    /// What becomes of a running pod when only admission's answer excludes its node [default: keep]
+    /// What becomes of a running pod when only admission excludes its node [default: keep]
     #[arg(long, value_name = "ACTION")]
     on_policy_change: Option<OnPolicyChange>,
-    /// How long a narrower answer must stand before pods are removed for it
+    /// How long a narrower probe result must stand before pods are removed for it
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = flags::duration)]
     evict_delay: Duration,
     #[command(flatten)]
@@ -88,8 +85,6 @@ impl Args {
             self.mode == Mode::Takeover || self.on_policy_change.is_none(),
             "--on-policy-change applies only to --mode takeover"
         );
-        // The stock controller deletes the pods that a template no longer selects.
-        let implied = (self.mode == Mode::Companion).then_some(OnPolicyChange::Evict);
         Ok(Settings {
             mode: match self.mode {
                 Mode::Takeover => berth_controller::Mode::Takeover,
@@ -97,32 +92,26 @@ impl Args {
                 Mode::Observe => berth_controller::Mode::Observe,
             },
             probe_interval: self.probe_interval,
-            on_policy_change: match self.on_policy_change.or(implied) {
-                Some(OnPolicyChange::Evict) => berth_controller::OnPolicyChange::Evict { delay: self.evict_delay },
-                Some(OnPolicyChange::Keep) | None => berth_controller::OnPolicyChange::Keep,
+            on_policy_change: match (self.on_policy_change, self.mode) {
+                (Some(OnPolicyChange::Evict), _) | (None, Mode::Companion) => berth_controller::OnPolicyChange::Evict,
+                (Some(OnPolicyChange::Keep) | None, _) => berth_controller::OnPolicyChange::Keep,
             },
+            evict_delay: self.evict_delay,
         })
     }
 }
 
 /// One thread is enough for the largest cluster, and spares the cost of waking another.
 pub(crate) fn run(args: Args, cluster: &flags::Cluster) -> anyhow::Result<Outcome> {
-    let readiness = Readiness::default();
-    let (mut runtime, state) = (tokio::runtime::Builder::new_current_thread(), readiness.clone());
-    runtime.enable_all().on_thread_park(move || {
-        // While it reads the cluster, a pause would only delay the next page.
-        if state.get().is_ok() {
-            std::thread::sleep(LINGER);
-        }
-    });
-    runtime.build_local(tokio::runtime::LocalOptions::default())?.block_on(serve(args, cluster, readiness))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    runtime.block_on(serve(args, cluster))
 }
 
-async fn serve(args: Args, cluster: &flags::Cluster, readiness: Readiness) -> anyhow::Result<Outcome> {
+async fn serve(args: Args, cluster: &flags::Cluster) -> anyhow::Result<Outcome> {
     let settings = args.settings()?;
     args.server.start_logging();
     let shutdown = shutdown::on_signal()?;
-    let mut registry = Registry::default();
+    let (mut registry, readiness) = (Registry::default(), Readiness::default());
     let metrics = Metrics::register(&mut registry);
     args.server.start_monitor(registry, &readiness).await?;
     let Some(client) = shutdown.run_until_cancelled(args.server.connect(cluster)).await else {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use berth_apiserver_config::Plugin;
 use berth_cluster::monitor::Readiness;
-use berth_cluster::{rights, shutdown};
+use berth_cluster::{rbac, shutdown};
 use berth_placement::admission::{KeyFamily, Settings};
 use berth_placement::policy::Mode;
 use berth_webhook::{Options, Tls, Webhook, companion};
@@ -119,7 +119,7 @@ pub(crate) fn run(args: Args, cluster: &flags::Cluster) -> anyhow::Result<Outcom
 
 async fn serve(args: Args, cluster: &flags::Cluster) -> anyhow::Result<()> {
     let tls = args.tls.source()?;
-    let tls_rights = if let Tls::Secret(secret) = &tls { secret.rights() } else { Vec::new() };
+    let tls_permissions = if let Tls::Secret(secret) = &tls { secret.permissions() } else { Vec::new() };
     let options = Options {
         tls,
         config_file: args.admission_control_config_file,
@@ -136,8 +136,8 @@ async fn serve(args: Args, cluster: &flags::Cluster) -> anyhow::Result<()> {
 
     let connect = async {
         let client = args.server.connect(cluster).await?;
-        let companion_rights = args.companion.then(companion::rights).unwrap_or_default();
-        rights::require(&client, [berth_webhook::rights(), companion_rights, tls_rights].concat()).await?;
+        let companion_permissions = args.companion.then(companion::permissions).unwrap_or_default();
+        rbac::require(&client, [berth_webhook::permissions(), companion_permissions, tls_permissions].concat()).await?;
         if args.companion {
             let prober = companion::prober(&client).await.context("cannot find out the webhook's own user name")?;
             webhook.add_daemon_set_controller(prober);

@@ -36,16 +36,16 @@ async fn granted(values: &Value, component: &str) -> BTreeSet<Grant> {
 }
 
 #[tokio::test]
-async fn the_controller_has_exactly_the_rights_that_its_tests_run_with() {
+async fn the_controller_has_exactly_the_permissions_that_its_tests_run_with() {
     assert_eq!(granted(&json!({}), "controller").await, BTreeSet::new());
     for (name, mode) in [("observe", Mode::Observe), ("takeover", Mode::Takeover), ("companion", Mode::Companion)] {
-        let needed = grants(berth_controller::rights(mode, HOME, true));
+        let needed = grants(berth_controller::permissions(mode, HOME, true));
         assert_eq!(granted(&in_mode(name), "controller").await, needed, "in {name} mode");
     }
 }
 
 #[tokio::test]
-async fn the_webhook_has_exactly_the_rights_that_its_tests_run_with() {
+async fn the_webhook_has_exactly_the_permissions_that_its_tests_run_with() {
     let secret = berth_webhook::TlsSecret {
         namespace: HOME.into(),
         name: "berth-webhook".into(),
@@ -54,12 +54,12 @@ async fn the_webhook_has_exactly_the_rights_that_its_tests_run_with() {
     };
     let cert_manager = json!({"webhook": {"tls": {"certManager": {"enabled": true}}}});
     for (values, further) in [
-        (json!({}), secret.rights()),
-        (cert_manager.clone().merge(in_mode("companion")), berth_webhook::companion::rights()),
+        (json!({}), secret.permissions()),
+        (cert_manager.clone().merge(in_mode("companion")), berth_webhook::companion::permissions()),
         (cert_manager.clone(), Vec::new()),
-        (cert_manager.clone().merge(json!({"webhook": {"bindings": true}})), berth_webhook::binding_rights()),
+        (cert_manager.clone().merge(json!({"webhook": {"bindings": true}})), berth_webhook::binding_permissions()),
     ] {
-        let needed = grants([berth_webhook::rights(), further].concat());
+        let needed = grants([berth_webhook::permissions(), further].concat());
         assert_eq!(granted(&values, "webhook").await, needed, "with {values}");
     }
 }
@@ -90,7 +90,7 @@ async fn takeover_can_create_pods_after_observe_although_nothing_was_pruned() {
 }
 
 #[tokio::test]
-async fn policies_confine_the_rights_that_rbac_cannot_narrow() {
+async fn policies_confine_the_permissions_that_rbac_cannot_narrow() {
     let cluster = Cluster::start().await;
     // The hooks leave kube-system out, so nothing calls the webhook, which does not run.
     let trial = || pod("kube-system", &format!("trial-{}", fastrand::u32(..)));

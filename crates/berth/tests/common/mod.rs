@@ -2,8 +2,9 @@
 
 #![allow(dead_code, unused_imports, reason = "each test program uses only part of it")]
 
+pub(crate) mod awkward_webhooks;
 mod objects;
-mod rights;
+mod rbac;
 mod takeover_fixture;
 mod test_daemon_set;
 mod webhook;
@@ -15,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 pub(crate) use self::objects::*;
-pub(crate) use self::rights::*;
+pub(crate) use self::rbac::*;
 pub(crate) use self::takeover_fixture::*;
 pub(crate) use self::test_daemon_set::*;
 pub(crate) use self::webhook::*;

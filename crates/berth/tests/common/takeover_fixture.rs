@@ -12,7 +12,7 @@ pub(crate) const A_WHILE: Duration = Duration::from_secs(3);
 
 pub(crate) struct TakeoverFixture {
     pub(crate) kubelet: Kubelet,
-    /// The controller's identity, with the rights that it asks for and no more.
+    /// The controller's identity, with the permissions that it asks for and no more.
     pub(crate) user: User,
     pub(crate) cluster: Cluster,
 }
@@ -26,7 +26,8 @@ impl TakeoverFixture {
         let plugins = ["PodNodeSelector", "OwnerReferencesPermissionEnforcement"];
         let cluster = builder.plugins(plugins).scheduler().start().await;
         cluster.api().create_all(nodes).await;
-        let user = user_with(&cluster, "berth", berth_controller::rights(Mode::Takeover, "kube-system", true)).await;
+        let user =
+            user_with(&cluster, "berth", berth_controller::permissions(Mode::Takeover, "kube-system", true)).await;
         Self { kubelet: Kubelet::start(cluster.api()), user, cluster }
     }
 

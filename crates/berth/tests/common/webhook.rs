@@ -1,4 +1,4 @@
-//! The real `berth webhook`, under the rights that it asks for and no more.
+//! The real `berth webhook`, under the permissions that it asks for and no more.
 
 use berth_testbed::*;
 
@@ -18,10 +18,10 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Grants the webhook its rights, and starts nothing.
+    /// Grants the webhook its permissions, and starts nothing.
     pub(crate) async fn prepare(cluster: &Cluster) -> Self {
-        let rights = berth_webhook::rights().into_iter().chain(berth_webhook::binding_rights());
-        let (ca, user) = (Ca::new(), user_with(cluster, WEBHOOK_USER, rights).await);
+        let permissions = berth_webhook::permissions().into_iter().chain(berth_webhook::binding_permissions());
+        let (ca, user) = (Ca::new(), user_with(cluster, WEBHOOK_USER, permissions).await);
         Self { port: Port::reserve(), monitor: Port::reserve(), certificate: ca.server(), ca, user, process: None }
     }
 

@@ -28,18 +28,23 @@ impl std::ops::Deref for CompanionFixture {
 impl CompanionFixture {
     /// With `ash` in the red pool, `elm` in the blue, and `fir` in the red behind the taint `fence`.
     pub(crate) async fn start() -> Self {
+        let fir = node("fir").label("pool", "red").taint("fence", "on", "NoSchedule");
+        Self::on(two_nodes().into_iter().chain([fir])).await
+    }
+
+    pub(crate) async fn on(nodes: impl IntoIterator<Item = Value>) -> Self {
         let plugins = ["ExtendedResourceToleration", "OwnerReferencesPermissionEnforcement"];
         let cluster = Cluster::builder().plugins(plugins).scheduler().start().await;
         let stock = cluster.controller_manager(["daemonset", "resourcequota"]).spawn();
-        let fir = node("fir").label("pool", "red").taint("fence", "on", "NoSchedule");
-        cluster.api().create_all(two_nodes().into_iter().chain([fir])).await;
+        cluster.api().create_all(nodes).await;
 
         let mut webhook = Server::prepare(&cluster).await;
-        let rights = berth_webhook::rights().into_iter().chain(berth_webhook::companion::rights());
-        webhook.user = user_with(&cluster, "prober", rights).await;
+        let permissions = berth_webhook::permissions().into_iter().chain(berth_webhook::companion::permissions());
+        webhook.user = user_with(&cluster, "prober", permissions).await;
         webhook.start(&["--companion"]).await;
         webhook.register(&cluster, &["--companion", "--webhook-user=prober"]).await;
-        let user = user_with(&cluster, "berth", berth_controller::rights(Mode::Companion, "kube-system", true)).await;
+        let user =
+            user_with(&cluster, "berth", berth_controller::permissions(Mode::Companion, "kube-system", true)).await;
         Self { webhook, _stock: stock, base: TakeoverFixture { kubelet: Kubelet::start(cluster.api()), user, cluster } }
     }
 

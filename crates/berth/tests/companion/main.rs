@@ -8,6 +8,7 @@
 mod common;
 mod entries;
 mod fixture;
+mod hooks;
 mod outages;
 mod placement;
 mod policy_change;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use berth_cluster::{Access, RateLimit};
 use berth_controller::Releaser;
-use berth_placement::companion::{NAMESPACE_LABEL, Signal, Ticket};
+use berth_placement::companion::{NAMESPACE_LABEL, Signal, TemplateDigest};
 use berth_testbed::*;
 
 use crate::common::*;
@@ -96,7 +96,7 @@ async fn release_works_with_the_hook_up_or_down_and_an_outage_loses_no_edit() {
 }
 
 async fn a_signal_writes_only_what_was_prepared(fixture: &CompanionFixture, ds: &TestDaemonSet) {
-    let outdated = Signal::Rewrite(Ticket::of(&json!({})));
+    let outdated = Signal::Rewrite(TemplateDigest::of(&json!({})));
     for (signal, reason) in [(outdated, "has changed since the rewrite was prepared"), (Signal::Ask, "dry runs only")] {
         let call = fixture.api().patch(DAEMON_SET, &ds.key, json!({})).query("fieldManager", &signal.to_string());
         let refusal = call.refused().await.message;

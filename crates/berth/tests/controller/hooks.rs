@@ -3,60 +3,27 @@
 use berth_testbed::*;
 use futures_util::future::join_all;
 
+use crate::common::awkward_webhooks::*;
 use crate::common::*;
 
-type Script = fn(&Review) -> Verdict;
-
-fn edited(review: &Review, spec: Value) -> Verdict {
-    Verdict::Mutate(review.object.clone().pod_spec(spec))
+/// `plan --live` makes dry runs only, and finds what they lead to.
+async fn assert_live_plan(fixture: &TakeoverFixture, case: &Case, ds: &TestDaemonSet) {
+    let plan = berth(["plan", "--live", "-f", "-", "-o", "json"]).flag("--kubeconfig", fixture.cluster.kubeconfig());
+    let plan: Value = serde_json::from_str(&plan.stdin(ds.manifest().to_string()).run().await.success()).unwrap();
+    let found = &plan["workloads"][0];
+    match case.by_dry_runs.clone() {
+        Some(nodes) => assert_eq!(found["nodes"], json!(names(8)[nodes]), "{}: {found}", case.name),
+        None => assert!(found["admitted"] != true && found["reasons"].to_string().contains(case.name), "{found}"),
+    }
 }
 
-fn select(review: &Review, pool: &str) -> Verdict {
-    edited(review, json!({"nodeSelector": {"pool": pool}}))
-}
-
-fn terms(review: &Review) -> Vec<Value> {
-    let required = &review.object["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    required["nodeSelectorTerms"].as_array().cloned().unwrap_or_default()
-}
-
-fn replace_affinity(review: &Review) -> Verdict {
-    edited(review, requiring(&[in_pool("red")]))
-}
-
-fn has_hostname_selector(review: &Review) -> bool {
-    review.object["spec"]["nodeSelector"]["kubernetes.io/hostname"].is_string()
-}
-
-fn deny(why: &str) -> Verdict {
-    Verdict::Deny(why.into())
-}
-
-struct Case {
-    name: &'static str,
-    operations: &'static [&'static str],
-    script: Script,
-    /// The first so many of the eight nodes.
-    nodes: usize,
-    /// The most pods that may be made in vain, anchors aside. With none, there are no anchors either.
-    spare: usize,
-    /// The most pods that may lose their pin unnoticed, and be bound to another node that the hook allows.
-    strays: usize,
-}
-
-const fn case(name: &'static str, nodes: usize, spare: usize, script: Script) -> Case {
-    Case { name, operations: &["CREATE"], script, nodes, spare, strays: 0 }
-}
-
-/// Of eight nodes, three are red, four are blue, and the last is blue and fenced.
 async fn run(cases: &[Case]) {
-    let mut nodes = nodes(8, 3);
-    nodes[7] = nodes[7].take().taint("fence", "on", "NoSchedule");
-    let fixture = TakeoverFixture::new(nodes).await;
+    let fixture = TakeoverFixture::new(eight_nodes()).await;
     let mut running = Vec::new();
     for case in cases {
-        let hook = Webhook::mutating(case.name).namespace(case.name).operations(case.operations);
-        running.push((case, fixture.daemon_set(case.name).await, hook.start(fixture.api(), case.script).await));
+        let (ds, hook) = (fixture.daemon_set(case.name).await, case.start(fixture.api()).await);
+        assert_live_plan(&fixture, case, &ds).await;
+        running.push((case, ds, hook));
     }
     let berth = fixture.berth(&[]).await;
     join_all(running.iter().map(async |(case, ds, _)| {
@@ -70,14 +37,14 @@ async fn run(cases: &[Case]) {
         ds.runs_on(&names(case.nodes)).await;
         ds.assert_no_bound_pod_was_deleted().await;
         let created = ds.history.created().await;
-        let anchors =
+        let probes =
             created.iter().filter(|pod| pod["spec"]["schedulingGates"][0]["name"] == "berth.dev/probe").count();
-        let others = created.len() - anchors;
-        // A probe takes three anchors at most, and a surprise two probes and a second look.
-        let most_anchors = if case.spare == 0 { 0 } else { 9 };
+        let others = created.len() - probes;
+        // A probe takes three gated pods at most, and a mismatch causes two probes and a follow-up.
+        let most_probes = if case.spare == 0 { 0 } else { 9 };
         assert!(
-            others <= case.nodes + case.spare && anchors <= most_anchors,
-            "{}: {others} pods, {anchors} anchors",
+            others <= case.nodes + case.spare && probes <= most_probes,
+            "{}: {others} pods, {probes} probe pods",
             case.name
         );
         let on_target = |pods: &[&Value]| {
@@ -90,65 +57,12 @@ async fn run(cases: &[Case]) {
 
 #[tokio::test]
 async fn hooks_that_treat_dry_runs_otherwise() {
-    run(&[
-        case("honest", 3, 0, |review| select(review, "red")),
-        case("refuses", 3, 1, |review| if review.dry_run { deny("no dry runs") } else { select(review, "red") }),
-        case("fails", 3, 1, |review| if review.dry_run { Verdict::Fail } else { select(review, "red") }),
-        case("skips", 3, 8, |review| if review.dry_run { Verdict::Allow } else { select(review, "red") }),
-        case("lies", 3, 2, |review| select(review, if review.dry_run { "blue" } else { "red" })),
-        case(
-            "narrows-only-dry-runs",
-            7,
-            1,
-            |review| if review.dry_run { select(review, "red") } else { Verdict::Allow },
-        ),
-        case("tolerates-only-for-real", 8, 1, |review| {
-            let mut tolerations = review.object["spec"]["tolerations"].as_array().unwrap().clone();
-            tolerations.extend((!review.dry_run).then(|| json!({"key": "fence", "operator": "Exists"})));
-            edited(review, json!({"tolerations": tolerations}))
-        }),
-        case("wants-a-pin", 3, 0, |review| {
-            if review.object.target_node().is_none() { deny("pin it") } else { select(review, "red") }
-        }),
-    ])
-    .await;
+    run(&that_treat_dry_runs_otherwise()).await;
 }
 
 #[tokio::test]
 async fn hooks_that_edit_affinity() {
-    run(&[
-        case(
-            "if-absent",
-            7,
-            0,
-            |review| if terms(review).is_empty() { replace_affinity(review) } else { Verdict::Allow },
-        ),
-        case("narrows", 3, 0, |review| {
-            let own = terms(review).pop().unwrap_or(json!({}));
-            edited(review, requiring(&[own.merge(in_pool("red"))]))
-        }),
-        case("replaces", 3, 0, replace_affinity),
-        case("removes", 7, 0, |review| edited(review, json!({"affinity": null}))),
-        case("appends", 3, 0, |review| edited(review, requiring(&[terms(review), vec![in_pool("red")]].concat()))),
-        Case { operations: &["CREATE", "UPDATE"], ..case("replaces-on-update-too", 3, 0, replace_affinity) },
-        case("forbids-hostname", 3, 0, |review| {
-            if has_hostname_selector(review) { deny("no hostnames") } else { replace_affinity(review) }
-        }),
-        Case {
-            strays: 1,
-            ..case("replaces-only-for-real", 3, 2, |review| {
-                if review.dry_run { select(review, "red") } else { replace_affinity(review) }
-            })
-        },
-        case("only-pinned", 3, 0, |review| {
-            if review.object.target_node().is_some() { select(review, "red") } else { Verdict::Allow }
-        }),
-        case("follows-the-node", 7, 0, |review| match review.object.target_node() {
-            Some(node) => select(review, if node < "n0003" { "red" } else { "blue" }),
-            None => Verdict::Allow,
-        }),
-    ])
-    .await;
+    run(&that_edit_affinity()).await;
 }
 
 #[tokio::test]
@@ -226,7 +140,7 @@ async fn gated_pods_left_by_a_crash_are_finished_or_removed() {
     proxy.script(move |request| if is_cleanup(request) { Fault::Reject(504) } else { Fault::Pass });
     let berth = started(TakeoverFixture::program(&proxy)).await;
     ds.create().await;
-    eventually_eq("both anchors exist", 2, async || ds.pods().await.len()).await;
+    eventually_eq("both probe pods exist", 2, async || ds.pods().await.len()).await;
     berth.stop(Signal::KILL).await;
     let pinned = ds.pods().await.into_iter().find(|pod| pod.target_node() == Some("ash")).unwrap();
 

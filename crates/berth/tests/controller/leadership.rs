@@ -130,7 +130,8 @@ async fn a_stock_controller_too_busy_to_answer_is_not_taken_for_gone() {
 async fn observe_mode_reports_and_stores_nothing() {
     let (fixture, ds, _stock) = with_stranded_pods().await;
     let user =
-        user_with(&fixture.cluster, "observer", berth_controller::rights(Mode::Observe, "kube-system", true)).await;
+        user_with(&fixture.cluster, "observer", berth_controller::permissions(Mode::Observe, "kube-system", true))
+            .await;
     let (proxy, port) = (Proxy::start_as(&fixture.cluster, &user).await, Port::reserve());
     let program = berth(["controller", "--mode=observe"]).flag("--kubeconfig", proxy.kubeconfig());
     let observer = program.flag("--metrics-listen", port.address().to_string()).spawn();

@@ -35,12 +35,12 @@ async fn with_flags_that_make_no_sense() {
 }
 
 #[tokio::test]
-async fn without_its_rights_or_its_namespace() {
+async fn without_its_permissions_or_its_namespace() {
     let cluster = Cluster::start().await;
-    let mut rights = berth_controller::rights(Mode::Takeover, "kube-system", true);
-    rights.retain(|right| right.resource.plural != "nodes" && right.subresource != Some("status"));
-    let user = user_with(&cluster, "berth", rights).await;
-    let missing = "missing RBAC rights: list, watch nodes; patch daemonsets.apps/status";
+    let mut permissions = berth_controller::permissions(Mode::Takeover, "kube-system", true);
+    permissions.retain(|permission| permission.resource.plural != "nodes" && permission.subresource != Some("status"));
+    let user = user_with(&cluster, "berth", permissions).await;
+    let missing = "missing RBAC permissions: list, watch nodes; patch daemonsets.apps/status";
     assert_fails(takeover().flag("--kubeconfig", user.kubeconfig()), missing).await;
 
     let homeless = || takeover().flag("--kubeconfig", cluster.kubeconfig()).arg("--own-namespace=nowhere");

@@ -31,7 +31,7 @@ async fn on_a_cluster_with_the_in_tree_plugins() {
     berths_controller_leaves_nothing_to_find(&cluster).await;
     another_admission_step_is_seen(&cluster).await;
     frozen_pods_are_those_that_the_api_server_freezes(&cluster).await;
-    limited_rights_are_reported(&cluster).await;
+    limited_permissions_are_reported(&cluster).await;
     a_full_quota_is_no_verdict(&cluster).await;
 }
 
@@ -132,7 +132,7 @@ async fn frozen_pods_are_those_that_the_api_server_freezes(cluster: &Cluster) {
     assert_eq!(json!([findings[0]["severity"], findings[0]["pods"]]), json!(["error", ["unlisted"]]));
 }
 
-async fn limited_rights_are_reported(cluster: &Cluster) {
+async fn limited_permissions_are_reported(cluster: &Cluster) {
     let may = |verb, resources: &[&str]| json!({"apiGroups": ["", "apps"], "resources": resources, "verbs": [verb]});
     cluster
         .grant("viewer", json!([may("get", &["namespaces", "daemonsets"]), may("list", &["nodes", "daemonsets"])]))
@@ -164,7 +164,7 @@ async fn limited_rights_are_reported(cluster: &Cluster) {
         json!([explanation["source"], explanation["admitted"], explanation["nodes"]]),
         json!(["model", null, ["ash"]])
     );
-    assert_has(&explanation["reasons"], "a dry run needs the right to create pods");
+    assert_has(&explanation["reasons"], "a dry run needs the permission to create pods");
 }
 
 async fn a_full_quota_is_no_verdict(cluster: &Cluster) {

@@ -1,17 +1,25 @@
 //! Companion mode's metrics.
 
+use std::collections::BTreeSet;
+
+use berth_placement::companion::Signal;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-type States = Family<[(&'static str, String); 3], Gauge>;
+use super::action::{Action, Task};
+use super::reconciler::CompanionReconciler;
+use crate::runtime::Reporter;
+use crate::time::Now;
+
+type StateLabels = [(&'static str, String); 3];
 
 /// Clones share their values.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Metrics {
-    states: States,
-    pub(super) rewrites: Counter,
+    states: Family<StateLabels, Gauge>,
+    rewrites: Counter,
 }
 
 impl Metrics {
@@ -21,21 +29,37 @@ impl Metrics {
         registry.register("berth_companion_rewrites", "Templates that the controller had rewritten", rewrites);
     }
 
-    pub(super) fn publish(&self, namespace: &str, name: &str, state: &str) -> Published {
-        let labels = [("namespace", namespace), ("daemonset", name), ("state", state)].map(|(k, v)| (k, v.to_owned()));
-        self.states.get_or_create(&labels).set(1);
-        Published { states: self.states.clone(), labels }
+    pub(super) fn reporter(&self) -> Publisher<'_> {
+        Publisher { metrics: self, published: BTreeSet::new() }
     }
 }
 
-/// One DaemonSet's state, which is withdrawn when this is dropped.
-pub(super) struct Published {
-    states: States,
-    labels: [(&'static str, String); 3],
+/// Publishes each DaemonSet's state, and withdraws them all when it is dropped.
+pub(super) struct Publisher<'a> {
+    metrics: &'a Metrics,
+    published: BTreeSet<StateLabels>,
 }
 
-impl Drop for Published {
+impl Reporter<CompanionReconciler> for Publisher<'_> {
+    fn on_success(&mut self, task: &Task) {
+        if matches!(task.action, Action::Signal(Signal::Rewrite(_))) {
+            self.metrics.rewrites.inc();
+        }
+    }
+
+    fn report(&mut self, reconciler: &CompanionReconciler, _now: Now) {
+        let series = reconciler.states().map(|(namespace, name, state)| {
+            [("namespace", namespace), ("daemonset", name), ("state", state.label())].map(|(k, v)| (k, v.to_owned()))
+        });
+        let series: BTreeSet<_> = series.collect();
+        self.published.difference(&series).for_each(|gone| _ = self.metrics.states.remove(gone));
+        series.difference(&self.published).for_each(|new| _ = self.metrics.states.get_or_create(new).set(1));
+        self.published = series;
+    }
+}
+
+impl Drop for Publisher<'_> {
     fn drop(&mut self) {
-        self.states.remove(&self.labels);
+        self.metrics.states.clear();
     }
 }

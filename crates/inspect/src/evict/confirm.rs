@@ -1,6 +1,6 @@
 //! Asks the API server, by dry runs, whether a pod is outside the rules and what its successor would be.
 
-use berth_cluster::{ApiError, Query, Resource, probe};
+use berth_cluster::{ApiError, ErrorKind, Query, Refusal, Resource, dry_run};
 use berth_placement::{Adjustment, Exclusion, Fit, Node, NodeAffinity, Placement, Taint, Toleration, daemon};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -89,7 +89,7 @@ impl Confirmer<'_> {
         if set.pod.placement.unmet_selectors(node).next().is_some() {
             return Ok(Decision::Allowed);
         }
-        let template = set.daemon_template().map_err(unreadable)?.pod(Some(&node.name));
+        let template = set.daemon_template().map_err(unreadable)?.pod(Some(&node.name), None);
         let (reply, waived) = self.dry_run_daemon_pod(set, &template).await?;
         let mut successor = match reply {
             DryRun::Admitted(successor) => successor,
@@ -186,8 +186,8 @@ impl Confirmer<'_> {
     /// Under a whitelist, Berth's webhook allows the daemon tolerations only to a DaemonSet controller,
     /// which the caller is not.
     async fn dry_run_daemon_pod(self, set: &Workload, pod: &Value) -> Result<(DryRun, Vec<Toleration>), Note> {
-        let first = probe::dry_run(self.cluster.client, &set.meta.namespace, pod).await;
-        let is_forbidden = matches!(&first, Err(ApiError::Status(status)) if status.code == 403);
+        let first = dry_run::admit(self.cluster.client, &set.meta.namespace, pod).await;
+        let is_forbidden = first.as_ref().is_err_and(|error| error.kind() == ErrorKind::Refused(Refusal::Denied));
         match self.verdict(set, first) {
             Err(_) if is_forbidden => {}
             first => return Ok((first?, Vec::new())),
@@ -202,7 +202,7 @@ impl Confirmer<'_> {
     }
 
     async fn dry_run(self, workload: &Workload, pod: &Value) -> Result<DryRun, Note> {
-        self.verdict(workload, probe::dry_run(self.cluster.client, &workload.meta.namespace, pod).await)
+        self.verdict(workload, dry_run::admit(self.cluster.client, &workload.meta.namespace, pod).await)
     }
 
     fn verdict(self, workload: &Workload, reply: Result<Placement, ApiError>) -> Result<DryRun, Note> {

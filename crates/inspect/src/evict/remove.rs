@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use berth_cluster::{ApiError, Query, Request, Resource};
+use berth_cluster::{ApiError, ErrorKind, Query, Request, Resource};
 use berth_placement::{Node, format_labels};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -190,17 +190,19 @@ impl PodRemoval {
 
     async fn on_failure(&mut self, cluster: Reader<'_>, error: &ApiError) -> Result<(), Blocked> {
         let failed = Note::new(Code::RemovalFailed, format!("a removal failed: {error}"));
-        match error {
-            ApiError::Status(status) if status.code == 429 => {
+        match error.kind() {
+            ErrorKind::Throttled => {
                 let reason = Note::new(Code::DisruptionBudget, format!("the API server refuses for now: {error}"));
                 Err(Blocked::ForNow(reason.fix("see kubectl get poddisruptionbudgets, and run the command again")))
             }
-            // A webhook may refuse with these codes too, so they do not prove that the pod is gone.
+            // A conflict may have other causes than a pod that is gone, so the pod is read.
             _ if (error.is_not_found() || error.is_conflict()) && self.read(cluster).await?.is_none() => {
                 self.state = State::Done(PodResult::Gone);
                 Ok(())
             }
-            ApiError::Status(status) if status.code < 500 => Err(Blocked::ForGood(failed)),
+            ErrorKind::Refused(_) | ErrorKind::Unauthorized | ErrorKind::NamespaceTerminating => {
+                Err(Blocked::ForGood(failed))
+            }
             // The request may have taken effect.
             _ => {
                 self.state = State::Done(PodResult::Unfinished(failed.clone()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use berth_cluster::{ApiError, Client, Pager, Query, Request, Resource};
+use berth_cluster::{ApiError, Client, ErrorKind, Pager, Query, Request, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
@@ -147,7 +147,7 @@ impl Reader<'_> {
                     let faults: Vec<_> = page.items.into_iter().filter_map(|item| each(item).err()).collect();
                     cause = cause.or(page.unreadable.into_iter().chain(faults.iter().map(ToString::to_string)).next());
                 }
-                Err(ApiError::Status(status)) if status.code == 429 && retries < RETRIES => {
+                Err(ApiError::Status(status)) if status.kind() == ErrorKind::Throttled && retries < RETRIES => {
                     retries += 1;
                     tokio::time::sleep(status.retry_after.unwrap_or(Duration::from_secs(1))).await;
                 }

@@ -1,6 +1,6 @@
 //! A workload, and the pod that its controller would send to the API server.
 
-use berth_cluster::probe::PodTemplate;
+use berth_cluster::PodTemplate;
 use berth_placement::admission::Pod;
 use berth_placement::builtin::Needs;
 use berth_placement::daemon::DaemonSpec;

@@ -18,7 +18,7 @@ pub use edit::Edit;
 pub use record::{Damaged, Parts};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
-pub use signal::{Signal, Ticket};
+pub use signal::{Signal, TemplateDigest};
 pub use write::{Notice, Write};
 
 /// The namespace label that opts in, with the value [`ENABLED`].
@@ -71,7 +71,7 @@ fn at<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(value, |value, key| &value[key])
 }
 
-/// The place at `path`, with an object made for each step that is none.
+/// The value at `path`, with an object made for each step that is none.
 fn slot<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
     path.iter().fold(value, |value, key| {
         if !value.is_object() {

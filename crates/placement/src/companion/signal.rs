@@ -10,26 +10,26 @@ use serde_json::Value;
 
 use super::digest;
 
-/// Names one template, so that the hook writes exactly what the controller has prepared for.
+/// Identifies one template, so that the hook writes exactly what the controller has prepared for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ticket(String);
+pub struct TemplateDigest(String);
 
-impl Ticket {
-    /// The annotation in which the hook returns a ticket. It is set on dry runs only.
+impl TemplateDigest {
+    /// The annotation in which the hook returns a digest. It is set on dry runs only.
     pub const ANNOTATION: &str = "berth.dev/companion-ticket";
 
-    /// The ticket for `template`.
+    /// The digest of `template`.
     pub fn of(template: &Value) -> Self {
         Self(digest(template.clone()))
     }
 
-    /// The ticket on a DaemonSet that a dry run returned, if the hook saw it.
+    /// The digest on a DaemonSet that a dry run returned, if the hook saw it.
     pub fn on(daemon_set: &Value) -> Option<Self> {
         daemon_set["metadata"]["annotations"][Self::ANNOTATION].as_str().map(|text| Self(text.to_owned()))
     }
 }
 
-impl fmt::Display for Ticket {
+impl fmt::Display for TemplateDigest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -38,10 +38,10 @@ impl fmt::Display for Ticket {
 /// A field manager that means something to the hook. It displays as that name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// A dry run: probe, and show the template that would result, with its ticket.
+    /// A dry run: probe, and show the template that would result, with its digest.
     Ask,
     /// Probe, and write the template if it is still this one.
-    Rewrite(Ticket),
+    Rewrite(TemplateDigest),
     /// Leave this write alone.
     Release,
 }
@@ -54,7 +54,7 @@ impl Signal {
     pub fn read(field_manager: &str) -> Option<Self> {
         match field_manager.strip_prefix(Self::PREFIX) {
             Some("ask") => Some(Self::Ask),
-            Some(ticket) => Some(Self::Rewrite(Ticket(ticket.to_owned()))),
+            Some(digest) => Some(Self::Rewrite(TemplateDigest(digest.to_owned()))),
             None => (field_manager == Self::Release.to_string()).then_some(Self::Release),
         }
     }
@@ -64,7 +64,7 @@ impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ask => write!(f, "{}ask", Self::PREFIX),
-            Self::Rewrite(ticket) => write!(f, "{}{ticket}", Self::PREFIX),
+            Self::Rewrite(digest) => write!(f, "{}{digest}", Self::PREFIX),
             Self::Release => f.write_str("berth-release"),
         }
     }

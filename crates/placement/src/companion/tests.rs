@@ -147,7 +147,7 @@ fn json_of_the_wrong_shape_causes_no_panic() {
 
 #[test]
 fn signals_read_back_from_their_names() {
-    for signal in [Signal::Ask, Signal::Rewrite(Ticket::of(&json!({}))), Signal::Release] {
+    for signal in [Signal::Ask, Signal::Rewrite(TemplateDigest::of(&json!({}))), Signal::Release] {
         assert_eq!(Signal::read(&signal.to_string()), Some(signal));
     }
     assert_eq!(Signal::read("kubectl"), None);

@@ -2,12 +2,11 @@
 
 mod state;
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
-use berth_cluster::{ApiError, Client, Event, Object, Query, Request, Resource, Versioned, watch};
+use berth_cluster::{ApiError, Client, Named, Object, Query, Reflector, Request, Resource, watch};
 use berth_placement::admission::Namespace;
 use berth_placement::policy::{Policy, PolicySpec, PolicyStatus};
 use berth_placement::{Node, NodeSpec};
@@ -65,7 +64,7 @@ impl Cache {
         }
         let namespace = self.get(Resource::NAMESPACES, name).await?.map(parse_namespace);
         let namespace = namespace.ok_or_else(|| Failure::NoNamespace(name.to_owned()))?;
-        Ok(Arc::new(Scope { policies: self.policies_for(&namespace), namespace }))
+        Ok(Arc::new(Scope { policies: self.policies_for(&namespace), namespace: Arc::new(namespace) }))
     }
 
     /// A node, if it exists. One that joined a moment ago is read from the API server.
@@ -90,7 +89,7 @@ impl Cache {
     ) -> Result<Option<T>, Failure> {
         self.metrics.lookups.get_or_create(&[("resource", resource.plural)]).inc();
         let answer = tokio::time::timeout(LOOKUP_TIMEOUT, self.client.call(request)).await;
-        match answer.unwrap_or_else(|_| Err(ApiError::Transport("timed out".into()))) {
+        match answer.unwrap_or_else(|_| Err(ApiError::timed_out())) {
             Ok(object) => Ok(Some(object)),
             Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(Failure::Lookup(resource.plural, error)),
@@ -102,51 +101,36 @@ impl Cache {
         let namespaces = Query::all(Resource::NAMESPACES).metadata_only();
         let policies = Query::all(Resource::PLACEMENT_POLICIES).optional(CRD_POLL);
         tokio::select! {
-            never = self.mirror(namespaces, parse_namespace, State::set_namespace) => never,
-            never = self.mirror(Query::all(Resource::NODES), |node: Object<NodeSpec>| node.into(), State::set_node) => never,
-            never = self.mirror(policies, parse_policy, State::set_policy) => never,
+            never = self.reflect(namespaces, parse_namespace, State::set_namespace) => never,
+            never = self.reflect(Query::all(Resource::NODES), |node: Object<NodeSpec>| node.into(), State::set_node) => never,
+            never = self.reflect(policies, parse_policy, State::set_policy) => never,
         }
     }
 
-    /// Keeps one collection in the state. During a fresh list, the old entries go on being served.
-    async fn mirror<Spec, Status, T>(
+    /// Keeps one collection in the state. During a relist, the old entries go on being served.
+    async fn reflect<Spec, Status, T>(
         &self,
         query: Query,
         parse: fn(Object<Spec, Status>) -> T,
-        set: fn(&mut State, String, Option<T>) -> bool,
+        set: fn(&mut State, String, Option<Arc<T>>) -> bool,
     ) -> Infallible
     where
-        Object<Spec, Status>: Versioned,
+        Object<Spec, Status>: DeserializeOwned + Send + 'static,
     {
-        let set = |name, value| {
-            if set(&mut self.state.write().unwrap_or_else(PoisonError::into_inner), name, value) {
-                self.changed.notify_one();
-            }
-        };
-        let (mut known, mut unconfirmed, mut first) = (HashSet::<Box<str>>::new(), HashSet::new(), true);
         let mut events = watch::<Object<Spec, Status>>(&self.client, query);
-        loop {
-            let Some(event) = events.next().await else { return std::future::pending().await };
-            match event {
-                Event::Listing => unconfirmed.extend(known.drain()),
-                Event::Applied(object) => {
-                    known.insert(object.metadata.name.as_str().into());
-                    set(object.metadata.name.clone(), Some(parse(object)));
+        let (mut reflector, mut has_listed) = (Reflector::default(), false);
+        while let Some(event) = events.next().await {
+            for delta in reflector.apply(event.map(|object| Named::new(object, |object| Arc::new(parse(object))))) {
+                let (name, value) = (delta.object().name.to_string(), delta.new().map(|new| Arc::clone(&new.value)));
+                if set(&mut self.state.write().unwrap_or_else(PoisonError::into_inner), name, value) {
+                    self.changed.notify_one();
                 }
-                Event::Deleted(object) => {
-                    known.remove(object.metadata.name.as_str());
-                    set(object.metadata.name, None);
-                }
-                Event::Listed(_) => {
-                    for gone in std::mem::take(&mut unconfirmed).into_iter().filter(|name| !known.contains(name)) {
-                        set(gone.into(), None);
-                    }
-                    if std::mem::take(&mut first) {
-                        self.listed.send_modify(|listed| *listed += 1);
-                    }
-                }
+            }
+            if reflector.is_synced() && !std::mem::replace(&mut has_listed, true) {
+                self.listed.send_modify(|listed| *listed += 1);
             }
         }
+        std::future::pending().await
     }
 }
 

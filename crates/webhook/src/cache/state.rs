@@ -12,12 +12,12 @@ use berth_cluster::Version;
 /// A namespace with the policies that match it, by name.
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
-    pub(crate) namespace: Namespace,
+    pub(crate) namespace: Arc<Namespace>,
     pub(crate) policies: Vec<Arc<Policy>>,
 }
 
 /// A policy as the API server holds it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct StoredPolicy {
     pub(crate) policy: Arc<Policy>,
     pub(crate) uid: String,
@@ -39,7 +39,7 @@ impl State {
         Policy::matching(self.policies.values().map(|stored| &stored.policy), namespace)
     }
 
-    pub(super) fn set_namespace(&mut self, name: String, namespace: Option<Namespace>) -> bool {
+    pub(super) fn set_namespace(&mut self, name: String, namespace: Option<Arc<Namespace>>) -> bool {
         let policies = namespace.as_ref().map(|namespace| self.policies_for(namespace)).unwrap_or_default();
         let changed = policies != self.scopes.get(&name).map_or(&[][..], |old| &old.policies);
         match namespace {
@@ -49,16 +49,17 @@ impl State {
         changed
     }
 
-    pub(super) fn set_node(&mut self, name: String, node: Option<Node>) -> bool {
+    pub(super) fn set_node(&mut self, name: String, node: Option<Arc<Node>>) -> bool {
         let changed = node.as_ref().map(|node| &node.labels) != self.nodes.get(&name).map(|old| &old.labels);
         match node {
-            Some(node) => self.nodes.insert(name, Arc::new(node)),
+            Some(node) => self.nodes.insert(name, node),
             None => self.nodes.remove(&name),
         };
         changed
     }
 
-    pub(super) fn set_policy(&mut self, name: String, mut stored: Option<StoredPolicy>) -> bool {
+    pub(super) fn set_policy(&mut self, name: String, stored: Option<Arc<StoredPolicy>>) -> bool {
+        let mut stored = stored.map(Arc::unwrap_or_clone);
         let old = self.policies.remove(&name);
         match (&old, &mut stored) {
             // Only the status changed, and the scopes can go on sharing one copy.
@@ -99,13 +100,16 @@ mod tests {
             let labels = Labels::from([("tier".into(), rng.char('1'..='3').to_string())]);
             let exists = rng.u8(..4) > 0;
             if rng.bool() {
-                state.set_namespace(name.clone(), exists.then(|| Namespace::new(name, labels, &Labels::new())));
+                state.set_namespace(name.clone(), exists.then(|| Namespace::new(name, labels, &Labels::new()).into()));
             } else {
                 let namespace_selector = Some(LabelSelector { match_labels: labels, ..LabelSelector::default() });
                 let policy =
                     Arc::new(Policy::new(name.clone(), PolicySpec { namespace_selector, ..PolicySpec::default() }));
                 let (uid, version, status) = Default::default();
-                state.set_policy(name, exists.then_some(StoredPolicy { policy, uid, version, generation: 1, status }));
+                state.set_policy(
+                    name,
+                    exists.then_some(StoredPolicy { policy, uid, version, generation: 1, status }.into()),
+                );
             }
             for scope in state.scopes.values() {
                 assert_eq!(scope.policies, state.policies_for(&scope.namespace));

@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_cluster::rights::Right;
+use berth_cluster::rbac::Permission;
 use berth_cluster::{ApiError, Client, Object, Patch, Query, Request, Resource, watch};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
@@ -48,9 +48,9 @@ pub struct TlsSecret {
 }
 
 impl TlsSecret {
-    /// The RBAC rights that keeping it needs.
-    pub fn rights(&self) -> Vec<Right> {
-        let on = |resource| Right::new(&["get", "list", "watch", "patch"], resource);
+    /// The RBAC permissions that keeping it needs.
+    pub fn permissions(&self) -> Vec<Permission> {
+        let on = |resource| Permission::new(&["get", "list", "watch", "patch"], resource);
         let configurations = CONFIGURATIONS.map(|resource| on(resource).only("", NAME));
         configurations.into_iter().chain([on(SECRETS).only(&self.namespace, &self.name)]).collect()
     }

@@ -23,7 +23,7 @@ pub(crate) enum Failure {
     #[error("cannot look up {0} to judge the request: {1}")]
     Lookup(&'static str, ApiError),
     #[error(transparent)]
-    Companion(crate::companion::Obstacle),
+    Companion(crate::companion::EditError),
 }
 
 /// What the rules made of a review.

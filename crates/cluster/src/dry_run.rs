@@ -1,0 +1,39 @@
+//! Asks the API server what admission would make of pods, and stores nothing.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use berth_placement::probe::{Nodes, Probe, ProbeOutcome, ProbeResult, ProbeStep};
+use berth_placement::{Adjustment, DaemonPlacement, Placement};
+use serde_json::Value;
+
+use crate::{ApiError, Client, ErrorKind, Object, PodTemplate, Request, Resource};
+
+/// The placement that `pod` would have if it were created now.
+pub async fn admit(client: &Client, namespace: &str, pod: &Value) -> Result<Placement, ApiError> {
+    let request = Request::create(Resource::PODS, Some(namespace), pod).dry_run();
+    Ok(client.call::<Object<Placement>>(request).await?.spec)
+}
+
+/// Runs a [`Probe`] of `template` to its end. It fails if no pod for a node is admitted.
+pub async fn probe(
+    client: &Client,
+    template: &PodTemplate,
+    nodes: &(impl Nodes + ?Sized),
+) -> Result<Adjustment, ApiError> {
+    let mut probe = Probe::by_dry_runs(&ProbeResult::default());
+    loop {
+        let ProbeStep { node, hostname, .. } = probe.step();
+        let reply = match admit(client, template.namespace(), &template.pod(node, hostname)).await {
+            // A call that went wrong says nothing about admission, and a result must not rest on it.
+            Err(error) if !matches!(error.kind(), ErrorKind::Refused(_)) => return Err(error),
+            reply => reply.map(|admitted| DaemonPlacement::new(admitted, node)),
+        };
+        match probe.advance(reply.as_ref().map_err(Clone::clone), template.placement(), nodes) {
+            Continue(next) => probe = next,
+            Break(ProbeOutcome::Complete(result) | ProbeOutcome::NoEligibleNode(result)) => {
+                return Ok(result.adjustment);
+            }
+            Break(ProbeOutcome::PinnedRefused(_, refusal) | ProbeOutcome::Refused(refusal)) => return Err(refusal),
+        }
+    }
+}

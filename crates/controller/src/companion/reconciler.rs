@@ -1,0 +1,265 @@
+//! Follows the DaemonSets of enrolled namespaces, and reconciles each when its probe is due.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+
+use berth_cluster::{Cached, Delta, Event, Meta, Named, Reflector, Version, Versioned};
+use fastrand::Rng;
+
+use super::action::{Action, Reply, Task};
+use super::reconcile::{Context, Memory, Reconcile};
+use super::template_state::{Finding, StateHistory, TemplateState};
+use crate::objects::{CachedNode, Key, in_namespace};
+use crate::probe_schedule::{LONGEST_URGENT_RETRY, ProbeSchedule};
+use crate::reconciler::{CacheState, Failure, PolicyScope, Reconciler};
+use crate::settings::Settings;
+use crate::time::{Clock, Now, Tick, seconds};
+use crate::work_queue::WorkQueue;
+
+/// The most DaemonSets that are reconciled at once. Each keeps the webhook busy with a probe.
+const MOST_RUNNING: usize = 8;
+
+#[derive(Clone, Debug)]
+pub(super) enum Change {
+    Node(Event<CachedNode>),
+    /// A namespace that has the companion label.
+    Enrolled(Event<Named<()>>),
+    DaemonSet(Event<DaemonSetMeta>),
+    Policy(PolicyScope),
+}
+
+/// What is watched of a DaemonSet. Each reconcile reads the rest afresh.
+#[derive(Clone, Debug)]
+pub(super) struct DaemonSetMeta {
+    key: Key,
+    name: Arc<str>,
+    version: Version,
+    generation: i64,
+    is_ours_to_edit: bool,
+}
+
+impl From<Meta> for DaemonSetMeta {
+    fn from(meta: Meta) -> Self {
+        Self {
+            key: Key::of(&meta),
+            version: meta.resource_version,
+            generation: meta.generation,
+            // An operator would take an edit for drift, and undo it for ever.
+            is_ours_to_edit: meta.owner_references.is_empty() && meta.deletion_timestamp.is_none(),
+            name: meta.name.into(),
+        }
+    }
+}
+
+impl Versioned for DaemonSetMeta {
+    fn version(&self) -> Version {
+        self.version
+    }
+}
+
+impl Cached for DaemonSetMeta {
+    type Key = Key;
+
+    fn key(&self) -> Key {
+        self.key.clone()
+    }
+
+    fn is_relevant(&self) -> bool {
+        self.is_ours_to_edit
+    }
+}
+
+#[derive(Default)]
+struct DaemonSetState {
+    name: Arc<str>,
+    schedule: ProbeSchedule,
+    progress: Progress,
+    memory: Memory,
+    history: StateHistory,
+}
+
+#[derive(Default)]
+enum Progress {
+    #[default]
+    Idle,
+    /// The reconcile's next call is yet to be sent.
+    Ready(Box<Reconcile>),
+    /// The reconcile's call is on its way.
+    Sent(Box<Reconcile>),
+}
+
+pub(super) struct CompanionReconciler {
+    settings: Settings,
+    rng: Rng,
+    nodes: Reflector<CachedNode>,
+    enrolled: Reflector<Named<()>>,
+    metas: Reflector<DaemonSetMeta>,
+    sets: BTreeMap<Key, DaemonSetState>,
+    queue: WorkQueue,
+    running: BTreeSet<Key>,
+    /// The DaemonSets that were due while [`MOST_RUNNING`] others were being reconciled.
+    postponed: WorkQueue,
+    is_draining: bool,
+}
+
+impl Reconciler for CompanionReconciler {
+    type Change = Change;
+    type Task = Task;
+    type Reply = Reply;
+
+    fn on_change(&mut self, change: Change, now: Now) {
+        match change {
+            Change::Node(event) => _ = self.nodes.apply(event),
+            Change::Enrolled(event) => {
+                for delta in self.enrolled.apply(event) {
+                    in_namespace(&self.sets, &delta.object().name).for_each(|(key, _)| self.queue.add(key));
+                }
+            }
+            Change::DaemonSet(event) => self.metas.apply(event).iter().for_each(|delta| self.set_changed(delta)),
+            Change::Policy(scope) => {
+                // Which RuntimeClass a template names is not watched, so a change to any concerns them all.
+                let is_elsewhere =
+                    |key: &Key| matches!(&scope, PolicyScope::Namespace(name) if **name != *key.namespace);
+                for (key, state) in self.sets.iter_mut().filter(|(key, _)| !is_elsewhere(key)) {
+                    state.schedule.on_policy_change(now.tick);
+                    self.queue.add(key);
+                }
+            }
+        }
+    }
+
+    fn next_task(&mut self, now: Now) -> Option<Task> {
+        while self.cache_state() == CacheState::Synced {
+            let has_room = self.running.len() < MOST_RUNNING;
+            let key = has_room.then(|| self.postponed.pop(now.tick)).flatten().or_else(|| self.queue.pop(now.tick))?;
+            let mut clock = Clock::new(now);
+            if let Some(task) = self.task_for(&key, &mut clock) {
+                self.queue.add(&key);
+                return Some(task);
+            }
+            self.queue.add_at(&key, clock.wake_at);
+        }
+        None
+    }
+
+    fn on_response(&mut self, task: &Task, response: Result<Reply, Failure>, now: Now) {
+        // An event is not worth a second try.
+        let is_event = matches!(task.action, Action::CreateEvent(_));
+        let Some(state) = self.sets.get_mut(&task.key).filter(|_| !is_event) else { return };
+        let reconcile = match std::mem::take(&mut state.progress) {
+            Progress::Sent(reconcile) => reconcile,
+            other => return state.progress = other,
+        };
+        let mut cx = Context { memory: &mut state.memory, nodes: &self.nodes, settings: &self.settings, now: now.tick };
+        let next = response.map_err(Into::into).and_then(|reply| reconcile.advance(reply, &mut cx));
+        match next.unwrap_or_else(|error| Break(error.into())) {
+            Continue(reconcile) => state.progress = Progress::Ready(Box::new(reconcile)),
+            Break(finding) => {
+                state.finish(finding, &self.settings, &mut self.rng, now.tick);
+                self.running.remove(&task.key);
+            }
+        }
+        self.queue.add(&task.key);
+    }
+
+    fn wake_at(&self) -> Option<Tick> {
+        self.queue.wake_at().filter(|_| self.cache_state() == CacheState::Synced)
+    }
+
+    fn cache_state(&self) -> CacheState {
+        let is_synced = self.nodes.is_synced() && self.enrolled.is_synced() && self.metas.is_synced();
+        if is_synced { CacheState::Synced } else { CacheState::Filling }
+    }
+
+    fn drain(&mut self) {
+        self.is_draining = true;
+    }
+
+    /// A reconcile is safe to cut short at any point.
+    fn is_drained(&self) -> bool {
+        true
+    }
+}
+
+impl CompanionReconciler {
+    pub(super) fn new(settings: Settings, seed: u64) -> Self {
+        Self {
+            settings,
+            rng: Rng::with_seed(seed),
+            nodes: Reflector::default(),
+            enrolled: Reflector::default(),
+            metas: Reflector::default(),
+            sets: BTreeMap::new(),
+            queue: WorkQueue::default(),
+            running: BTreeSet::new(),
+            postponed: WorkQueue::default(),
+            is_draining: false,
+        }
+    }
+
+    /// The namespace, name and state of each enrolled DaemonSet that has been reconciled.
+    pub(super) fn states(&self) -> impl Iterator<Item = (&str, &str, TemplateState)> {
+        let enrolled = self.sets.iter().filter(|(key, _)| self.enrolled.items().contains_key(&key.namespace));
+        enrolled.filter_map(|(key, state)| Some((&*key.namespace, &*state.name, state.history.last()?)))
+    }
+
+    fn set_changed(&mut self, delta: &Delta<DaemonSetMeta>) {
+        let DaemonSetMeta { key, name, .. } = &**delta.object();
+        match delta {
+            Delta::Updated(old, new) if old.generation == new.generation => {}
+            Delta::Added(_) | Delta::Updated(..) => {
+                let state = self.sets.entry(key.clone()).or_default();
+                state.name = Arc::clone(name);
+                state.schedule.request_by(Tick::ZERO);
+                self.queue.add(key);
+            }
+            Delta::Deleted(_) => {
+                self.sets.remove(key);
+                self.running.remove(key);
+                self.queue.add_at(key, None);
+            }
+        }
+    }
+
+    fn task_for(&mut self, key: &Key, clock: &mut Clock) -> Option<Task> {
+        let state = self.sets.get_mut(key)?;
+        let task = |action| Task { key: key.clone(), name: Arc::clone(&state.name), action };
+        if let Some(event) = state.memory.events.pop(clock, self.is_draining) {
+            return Some(task(Action::CreateEvent(event)));
+        }
+        if self.is_draining {
+            return None;
+        }
+        let is_enrolled = self.enrolled.items().contains_key(&key.namespace);
+        if matches!(state.progress, Progress::Idle) && is_enrolled && clock.reached(state.schedule.due()) {
+            if self.running.len() >= MOST_RUNNING {
+                self.postponed.add(key);
+                return None;
+            }
+            self.running.insert(key.clone());
+            state.schedule.on_start(clock.now.tick);
+            state.progress = Progress::Ready(Box::new(Reconcile::Get));
+        }
+        let Progress::Ready(reconcile) = &state.progress else { return None };
+        let (action, _) = Some(reconcile.call()).filter(|&(_, not_before)| clock.reached(not_before))?;
+        if let Progress::Ready(reconcile) = std::mem::take(&mut state.progress) {
+            state.progress = Progress::Sent(reconcile);
+        }
+        Some(task(action))
+    }
+}
+
+impl DaemonSetState {
+    fn finish(&mut self, finding: Finding, settings: &Settings, rng: &mut Rng, now: Tick) {
+        if finding.state == TemplateState::Failing {
+            self.schedule.on_failure(seconds(1), settings.probe_interval.min(LONGEST_URGENT_RETRY), now);
+        } else {
+            self.schedule.on_success(settings.probe_interval, rng, now);
+        }
+        if let TemplateState::Waiting(until) = finding.state {
+            self.schedule.request_by(until);
+        }
+        self.history.push(finding, &mut self.memory.events);
+    }
+}

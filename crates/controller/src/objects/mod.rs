@@ -1,0 +1,23 @@
+//! Compact forms of the objects that the controller reads, decoded straight from their JSON.
+
+mod daemon_set;
+mod daemon_set_status;
+mod meta;
+mod node;
+mod pod;
+mod revision;
+mod revision_data;
+pub(crate) mod saved_probe;
+mod update_strategy;
+
+pub(crate) use berth_placement::daemon::{GENERATION_LABEL, NODE_ANNOTATION};
+pub(crate) use daemon_set::{DaemonSet, Template};
+pub(crate) use daemon_set_status::{Condition, ConditionType, Counts};
+pub(crate) use meta::{ControllerRef, HASH_LABEL, Key, NodeName, Uid, in_namespace};
+pub(crate) use node::CachedNode;
+pub(crate) use pod::{Gate, Phase, Pod};
+pub(crate) use revision::Revision;
+pub(crate) use saved_probe::PROBE_ANNOTATION;
+#[cfg(test)]
+pub(crate) use update_strategy::Amount;
+pub(crate) use update_strategy::Strategy;

@@ -1,0 +1,78 @@
+//! What the controller remembers of a ControllerRevision.
+
+use berth_cluster::{Cached, Meta, Version, Versioned};
+use berth_placement::probe::ProbeResult;
+use berth_placement::{Labels, Toleration};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::meta::{ControllerRef, HASH_LABEL, Key};
+use super::revision_data::Fingerprint;
+use super::saved_probe::{self, PROBE_ANNOTATION};
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "RevisionObject")]
+pub(crate) struct Revision {
+    pub(crate) key: Key,
+    pub(crate) name: String,
+    pub(crate) version: Version,
+    pub(crate) controller: ControllerRef,
+    pub(crate) labels: Labels,
+    pub(crate) terminating: bool,
+    pub(crate) number: i64,
+    pub(crate) fingerprint: Fingerprint,
+    /// Its template's tolerations, which tell an old pod's own from those that admission gave it.
+    pub(crate) tolerations: Vec<Toleration>,
+    pub(crate) probe_result: Option<ProbeResult>,
+}
+
+impl Revision {
+    /// The hash that its pods carry. A revision that lacks the label is given its name for one.
+    pub(crate) fn hash(&self) -> &str {
+        self.labels.get(HASH_LABEL).unwrap_or(&self.name)
+    }
+}
+
+impl Cached for Revision {
+    type Key = Key;
+
+    fn key(&self) -> Key {
+        self.key.clone()
+    }
+
+    /// A deletion is never undone, though a lagging watch may not show it yet.
+    fn inherit(&mut self, cached: &Self) {
+        self.terminating |= cached.terminating;
+    }
+}
+
+impl Versioned for Revision {
+    fn version(&self) -> Version {
+        self.version
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RevisionObject {
+    metadata: Meta,
+    data: Value,
+    revision: i64,
+}
+
+impl From<RevisionObject> for Revision {
+    fn from(RevisionObject { metadata: meta, data, revision: number }: RevisionObject) -> Self {
+        Self {
+            key: Key::of(&meta),
+            version: meta.resource_version,
+            controller: ControllerRef::of(&meta),
+            terminating: meta.deletion_timestamp.is_some(),
+            number,
+            tolerations: Vec::deserialize(&data["spec"]["template"]["spec"]["tolerations"]).unwrap_or_default(),
+            fingerprint: Fingerprint::of(data),
+            probe_result: meta.annotations.get(PROBE_ANNOTATION).and_then(|text| saved_probe::decode(text)),
+            name: meta.name,
+            labels: meta.labels,
+        }
+    }
+}

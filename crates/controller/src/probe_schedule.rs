@@ -1,0 +1,152 @@
+//! When a DaemonSet's admission is next probed, in either mode.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::time::{Backoff, Tick, seconds};
+
+/// The API server's own caches lag its watches, so a change of policy is probed again after this long.
+pub(crate) const FOLLOW_UP: Duration = seconds(2);
+/// The pause after each probe. It leaves time for other work, however often probes are called for.
+const SPACING: Duration = Duration::from_millis(500);
+/// The longest wait after a failed probe while pods may be waiting for its result.
+pub(crate) const LONGEST_URGENT_RETRY: Duration = seconds(60);
+
+/// The default is due at once.
+#[derive(Debug, Default)]
+pub(crate) struct ProbeSchedule {
+    due: Tick,
+    /// A probe must start at or after this time, even if another comes first.
+    follow_up: Option<Tick>,
+    not_before: Tick,
+    failures: Backoff,
+}
+
+impl ProbeSchedule {
+    pub(crate) fn due(&self) -> Tick {
+        self.due.min(self.follow_up.unwrap_or(Tick::NEVER)).max(self.not_before)
+    }
+
+    /// Whether a probe that [`Self::follow_up_at`] asked for has yet to start.
+    pub(crate) fn awaits_follow_up(&self) -> bool {
+        self.follow_up.is_some()
+    }
+
+    /// Asks for a probe by `at`, or as soon after as the pause between probes allows.
+    pub(crate) fn request_by(&mut self, at: Tick) {
+        self.due = self.due.min(at);
+    }
+
+    /// Asks for a probe without the pause, because no pod should be created before it.
+    pub(crate) fn request_at_once(&mut self) {
+        (self.due, self.not_before) = (Tick::ZERO, Tick::ZERO);
+    }
+
+    /// Asks for a probe that starts no sooner than `at`.
+    pub(crate) fn follow_up_at(&mut self, at: Tick) {
+        self.follow_up = self.follow_up.max(Some(at));
+    }
+
+    pub(crate) fn on_policy_change(&mut self, now: Tick) {
+        self.request_by(now);
+        self.follow_up_at(now + FOLLOW_UP);
+        self.failures = Backoff::NONE;
+    }
+
+    /// The schedule for another template of the same DaemonSet. A change of policy still needs its follow-up.
+    pub(crate) fn for_new_template(&self) -> Self {
+        Self { follow_up: self.follow_up, ..Self::default() }
+    }
+
+    pub(crate) fn on_start(&mut self, now: Tick) {
+        self.follow_up.take_if(|at| *at <= now);
+        self.due = Tick::NEVER;
+    }
+
+    /// The next probe is after `interval`, give or take a tenth, so that DaemonSets drift apart.
+    pub(crate) fn on_success(&mut self, interval: Duration, rng: &mut Rng, now: Tick) {
+        self.failures = Backoff::NONE;
+        self.finish(now + interval.mul_f64(0.9 + rng.f64() / 5.0), now);
+    }
+
+    /// The wait for the next probe doubles with each failure, from `first` to `longest`.
+    pub(crate) fn on_failure(&mut self, first: Duration, longest: Duration, now: Tick) {
+        self.failures.fail(now, first, longest);
+        self.finish(self.failures.until, now);
+    }
+
+    fn finish(&mut self, next: Tick, now: Tick) {
+        self.request_by(next);
+        self.not_before = now + SPACING;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INTERVAL: Duration = seconds(300);
+
+    fn at(millis: u64) -> Tick {
+        Tick(Duration::from_millis(millis))
+    }
+
+    /// Makes the next probe, which takes no time, and says in which millisecond that was.
+    fn probe(schedule: &mut ProbeSchedule, succeeds: bool) -> u128 {
+        let now = schedule.due();
+        schedule.on_start(now);
+        if succeeds {
+            schedule.on_success(INTERVAL, &mut Rng::with_seed(1), now);
+        } else {
+            schedule.on_failure(seconds(1), seconds(5), now);
+        }
+        now.0.as_millis()
+    }
+
+    #[test]
+    fn what_happens_after_a_probe_decides_the_next_ones() {
+        type Event = fn(&mut ProbeSchedule);
+        let storm: Event = |schedule| (1..=10).for_each(|turn| schedule.on_policy_change(at(turn * 10)));
+        let cases: [(&str, Event, &[u128]); 7] = [
+            ("nothing", |_| {}, &[]),
+            ("a change of policy", |schedule| schedule.on_policy_change(at(1000)), &[1000, 3000]),
+            ("a storm of changes", storm, &[500, 2100]),
+            ("a request", |schedule| schedule.request_by(at(100)), &[500]),
+            ("an urgent request", ProbeSchedule::request_at_once, &[0]),
+            ("a follow-up", |schedule| schedule.follow_up_at(at(7000)), &[7000]),
+            (
+                "a new template after a change of policy",
+                |schedule| {
+                    schedule.on_policy_change(at(100));
+                    *schedule = schedule.for_new_template();
+                },
+                &[0, 2100],
+            ),
+        ];
+        for (name, event, expected) in cases {
+            let mut schedule = ProbeSchedule::default();
+            probe(&mut schedule, true);
+            event(&mut schedule);
+            let times: Vec<_> = expected.iter().map(|_| probe(&mut schedule, true)).collect();
+            assert_eq!(times, expected, "{name}");
+            let routine = probe(&mut schedule, true) - times.last().unwrap_or(&0);
+            assert!((270_000..=330_000).contains(&routine), "{name}: the routine probe came after {routine} ms");
+        }
+    }
+
+    #[test]
+    fn a_change_of_policy_during_a_probe_is_not_lost() {
+        let mut schedule = ProbeSchedule::default();
+        schedule.on_start(at(0));
+        schedule.on_policy_change(at(100));
+        schedule.on_success(INTERVAL, &mut Rng::with_seed(1), at(200));
+        assert_eq!([true; 2].map(|succeeds| probe(&mut schedule, succeeds)), [700, 2100]);
+    }
+
+    #[test]
+    fn failures_back_off_up_to_a_limit() {
+        let mut schedule = ProbeSchedule::default();
+        assert_eq!([false; 5].map(|succeeds| probe(&mut schedule, succeeds)), [0, 1000, 3000, 7000, 12_000]);
+    }
+}

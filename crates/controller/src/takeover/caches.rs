@@ -1,0 +1,97 @@
+//! The takeover reconciler's copy of the cluster.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use berth_cluster::{Cached, Delta, Event, Reflector};
+use berth_placement::{DaemonPlacement, HOSTNAME_LABEL, Labels, Node, Placement};
+
+use super::multiset::Multiset;
+use crate::objects::{CachedNode, DaemonSet, Key, NodeName, Pod, Revision};
+
+#[derive(Default)]
+pub(crate) struct Caches {
+    nodes: Reflector<CachedNode>,
+    pub(crate) sets: Reflector<DaemonSet>,
+    pub(crate) pods: Reflector<Pod>,
+    pub(crate) revisions: Reflector<Revision>,
+    hostnames: Multiset,
+    labels: Interner<Labels>,
+    placements: Interner<Placement>,
+}
+
+impl Caches {
+    pub(crate) fn is_synced(&self) -> bool {
+        self.nodes.is_synced() && self.sets.is_synced() && self.pods.is_synced() && self.revisions.is_synced()
+    }
+
+    pub(crate) fn has_rewound(&self) -> bool {
+        self.nodes.has_rewound() || self.sets.has_rewound() || self.pods.has_rewound() || self.revisions.has_rewound()
+    }
+
+    pub(crate) fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.items().get(name).map(|cached| &cached.node)
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.items().values().map(|cached| &cached.node)
+    }
+
+    pub(crate) fn node_names(&self) -> impl Iterator<Item = &NodeName> {
+        self.nodes.items().keys()
+    }
+
+    /// The node's hostname label, if no other node has the same.
+    pub(crate) fn unique_hostname(&self, node: &str) -> Option<String> {
+        self.node(node)?.labels.get(HOSTNAME_LABEL).filter(|name| self.hostnames.count(name) == 1).cloned()
+    }
+
+    pub(crate) fn apply_node(&mut self, event: Event<CachedNode>) -> Vec<Delta<CachedNode>> {
+        let deltas = self.nodes.apply(event);
+        for delta in &deltas {
+            let [old, new] = [delta.old(), delta.new()].map(|cached| cached?.node.labels.get(HOSTNAME_LABEL));
+            self.hostnames.replace(old.map(String::as_str), new.map(String::as_str));
+        }
+        deltas
+    }
+
+    /// Notes that we have deleted a pod. It stays until the watch shows it go.
+    pub(crate) fn mark_pod_terminating(&mut self, key: &Key) -> Option<Delta<Pod>> {
+        self.pods.amend(key, |pod| Pod { terminating: true, ..pod.clone() })
+    }
+
+    /// Notes that we have deleted a revision. It stays until the watch shows it go.
+    pub(crate) fn mark_revision_terminating(&mut self, key: &Key) -> Option<Delta<Revision>> {
+        self.revisions.amend(key, |revision| Revision { terminating: true, ..revision.clone() })
+    }
+
+    /// Makes a pod share its labels and placement with others like it, which is most of its size.
+    pub(crate) fn intern(&mut self, pod: Pod) -> Pod {
+        if !pod.is_relevant() {
+            return pod;
+        }
+        let placement = DaemonPlacement { shared: self.placements.intern(pod.placement.shared), ..pod.placement };
+        Pod { labels: self.labels.intern(pod.labels), placement, ..pod }
+    }
+}
+
+#[derive(Default)]
+struct Interner<T> {
+    values: BTreeSet<Arc<T>>,
+    sweep_at: usize,
+}
+
+impl<T: Ord> Interner<T> {
+    fn intern(&mut self, value: Arc<T>) -> Arc<T> {
+        if let Some(shared) = self.values.get(&value) {
+            return Arc::clone(shared);
+        }
+        // Unused values are dropped each time the set doubles, which costs a constant for each value.
+        if self.values.len() >= self.sweep_at {
+            self.values.retain(|value| Arc::strong_count(value) > 1);
+            self.sweep_at = self.values.len() * 2 + 16;
+        }
+        self.values.insert(Arc::clone(&value));
+        value
+    }
+}

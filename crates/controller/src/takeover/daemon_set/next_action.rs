@@ -1,0 +1,150 @@
+//! Chooses a DaemonSet's next call.
+
+use std::sync::Arc;
+
+use berth_placement::probe::{Nodes, Pin, ProbeMethod, ProbeStep};
+
+use super::probe_inputs::{ProbeNodes, pod_summary};
+use super::slow_start::MOST_IN_FLIGHT;
+use super::state::DaemonSetState;
+use crate::objects::{Gate, NodeName};
+use crate::takeover::action::{Action, PodRequest, RevisionEdit};
+use crate::takeover::context::{Context, RunState};
+use crate::takeover::node::{CallKind, Queue, Step};
+use crate::takeover::status::Observed;
+
+/// The queues of pod steps, in the order in which they are served.
+const POD_QUEUES: [Queue; 7] =
+    [Queue::Gated, Queue::Unbudgeted, Queue::Create, Queue::Surge, Queue::Replace, Queue::Retire, Queue::Evict];
+
+impl DaemonSetState {
+    pub(crate) fn next_action(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        self.replan(cx);
+        if self.in_flight >= MOST_IN_FLIGHT {
+            return None;
+        }
+        let action = match cx.run_state {
+            RunState::Observing => self.probe(cx),
+            RunState::Active if !self.set.terminating => self.reconcile(cx),
+            RunState::Active => self.clear_gates(cx),
+            RunState::Draining => self.clear_gates(cx).or_else(|| self.send_event(cx)),
+        }?;
+        self.in_flight += 1;
+        Some(action)
+    }
+
+    fn reconcile(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        self.serve(Queue::ProbeCleanup, cx)
+            .or_else(|| self.write_revision(cx))
+            .or_else(|| self.adopt(cx))
+            .or_else(|| self.probe(cx))
+            .or_else(|| self.send_event(cx))
+            .or_else(|| {
+                // Without a revision and a probe, it is not known which pods are current or where they belong.
+                let is_informed = self.revisions.has_current() && self.prober.has_probed();
+                is_informed.then(|| self.write_status(cx).or_else(|| self.write_pod(cx)))?
+            })
+    }
+
+    /// The stock controller would never remove our gates, so gated pods are seen to even on the way out.
+    fn clear_gates(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        self.serve(Queue::ProbeCleanup, cx).or_else(|| self.serve(Queue::Gated, cx))
+    }
+
+    fn send_event(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        let event = self.events.pop(&mut cx.clock, cx.run_state == RunState::Draining)?;
+        (!self.namespace_terminating).then_some(Action::CreateEvent(event))
+    }
+
+    fn write_status(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        let probe_refusal = self.prober.refusal().filter(|_| !self.namespace_terminating);
+        let observed = Observed { set: &self.set, desired: &self.desired, nodes: &self.nodes, probe_refusal };
+        self.status.next_update(observed, &mut cx.clock).map(Action::WriteStatus)
+    }
+
+    fn write_revision(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        if self.namespace_terminating || !self.revision_writes.is_ready(&mut cx.clock) {
+            return None;
+        }
+        let is_in_use = |hash: &str| self.nodes.has_pod_with_hash(hash);
+        let mut writes =
+            self.revisions.pending_writes(&self.set, is_in_use, self.prober.result_to_save(), &mut cx.clock);
+        let orphans = self.revisions.orphans().filter(|_| self.adoption.is_allowed());
+        writes.extend(orphans.map(|orphan| Action::EditRevision(Arc::clone(orphan), RevisionEdit::Adopt)));
+        self.revision_writes.start(writes)
+    }
+
+    fn adopt(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        if self.adoption.is_allowed() {
+            return self.serve(Queue::Adopt, cx);
+        }
+        let has_orphans = self.nodes.queued(Queue::Adopt) > 0 || self.revisions.orphans().next().is_some();
+        has_orphans.then(|| self.adoption.next_read(&mut cx.clock))?
+    }
+
+    fn probe(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        if self.namespace_terminating {
+            return None;
+        }
+        let pods = pod_summary(&self.nodes, self.slow_start.creating);
+        let ProbeStep { method, node, hostname } = self.prober.next_step(pods, cx)?;
+        // A pinned probe pod goes on to be its node's pod, if the node lacks one.
+        let is_wanted = node.is_some_and(|node| ProbeNodes { caches: cx.caches, index: &self.nodes }.lacks_pod(node));
+        let gate = (method == ProbeMethod::GatedPod).then_some(if is_wanted { Gate::Pin } else { Gate::Probe });
+        let (node, hostname) = (node.map(Into::into), hostname.map(Into::into));
+        let (template, hash) = (Arc::clone(self.prober.template()), self.desired.latest.hash.clone());
+        let name = self.new_pod_name(cx);
+        Some(Action::Probe(PodRequest { name, template, hash, node, hostname, gate, dry_run: gate.is_none() }))
+    }
+
+    fn write_pod(&mut self, cx: &mut Context<'_>) -> Option<Action> {
+        if self.prober.is_busy(cx.now()) && !self.namespace_terminating {
+            return self.serve(Queue::Unbudgeted, cx);
+        }
+        let creates = self.nodes.queued(Queue::Create) + self.nodes.queued(Queue::Surge);
+        if creates == 0 && self.slow_start.creating == 0 {
+            self.slow_start.restart();
+        }
+        let may_create = creates > 0 && !self.namespace_terminating && self.slow_start.allows_create(&mut cx.clock);
+        let budget = self.nodes.budget(self.set.strategy);
+        let is_open = |queue| budget.allows(queue) && (may_create || !matches!(queue, Queue::Create | Queue::Surge));
+        let queue = POD_QUEUES.into_iter().find(|&queue| self.nodes.queued(queue) > 0 && is_open(queue))?;
+        self.serve(queue, cx)
+    }
+
+    /// Takes the next step from `queue`.
+    fn serve(&mut self, queue: Queue, cx: &mut Context<'_>) -> Option<Action> {
+        let (node, step) = self.nodes.next_in(queue)?;
+        let (call, action) = match step {
+            Step::Create => (CallKind::Create, Action::CreatePod(self.pod_request(&node, cx))),
+            Step::Edit(pod, edit) => (CallKind::Edit, Action::EditPod(pod, edit)),
+            Step::Delete(pod, cause) => (CallKind::Delete, Action::DeletePod(pod, cause)),
+        };
+        self.slow_start.creating += u32::from(call == CallKind::Create);
+        self.nodes.get_mut(&node).in_flight = Some(call);
+        Some(action)
+    }
+
+    fn pod_request(&self, node: &NodeName, cx: &mut Context<'_>) -> PodRequest {
+        let unanswered = self.nodes.get(node).and_then(|state| state.retries().unanswered.as_ref());
+        let earlier = unanswered.filter(|unanswered| unanswered.call == CallKind::Create);
+        let revision = self.desired.revision_for(cx.caches.node(node));
+        let hostname = if revision.pin == Pin::Hostname { cx.caches.unique_hostname(node) } else { None };
+        PodRequest {
+            name: earlier.map_or_else(|| self.new_pod_name(cx), |earlier| earlier.pod.clone()),
+            template: Arc::clone(&revision.template),
+            hash: revision.hash.clone(),
+            node: Some(Arc::clone(node)),
+            gate: (revision.pin != Pin::Affinity && hostname.is_none()).then_some(Gate::Pin),
+            hostname,
+            dry_run: false,
+        }
+    }
+
+    /// A name like those that the API server generates.
+    fn new_pod_name(&self, cx: &mut Context<'_>) -> String {
+        const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        let suffix = (0..5).map(|_| char::from(ALPHABET[cx.rng.usize(..ALPHABET.len())]));
+        self.set.name.chars().chain(['-']).take(58).chain(suffix).collect()
+    }
+}

@@ -1,0 +1,74 @@
+//! Everything that a node's plan depends on, other than the node and its pods.
+
+use std::sync::Arc;
+
+use berth_placement::Node;
+use berth_placement::probe::Pin;
+
+use super::eligible_nodes::EligibleNodes;
+use crate::objects::{DaemonSet, GENERATION_LABEL, Pod, Template};
+use crate::takeover::caches::Caches;
+use crate::takeover::probing::{Confidence, Prober};
+use crate::takeover::revisions::RevisionHashes;
+use crate::time::Clock;
+
+/// When this changes, every node is planned again.
+pub(crate) struct DesiredState {
+    pub(crate) set: Arc<DaemonSet>,
+    pub(crate) hashes: RevisionHashes,
+    /// The revision of the DaemonSet's present template.
+    pub(crate) latest: DesiredRevision,
+}
+
+/// A revision that nodes are to run, and what its probes say.
+pub(crate) struct DesiredRevision {
+    pub(crate) template: Arc<Template>,
+    pub(crate) hash: String,
+    pub(crate) nodes: EligibleNodes,
+    pub(crate) pin: Pin,
+    pub(crate) confidence: Confidence,
+}
+
+impl DesiredState {
+    pub(crate) fn new(set: &Arc<DaemonSet>, hashes: &RevisionHashes, prober: &Prober, caches: &Caches) -> Self {
+        let (template, known) = (prober.template(), prober.cached());
+        let latest = DesiredRevision {
+            template: Arc::clone(template),
+            hash: hashes.current.clone(),
+            nodes: EligibleNodes::new(template, &known.result.adjustment, caches),
+            pin: known.result.pin,
+            confidence: known.confidence,
+        };
+        Self { set: Arc::clone(set), hashes: hashes.clone(), latest }
+    }
+
+    /// Whether [`Self::new`] would give the same for these inputs.
+    pub(crate) fn is_up_to_date(&self, set: &DaemonSet, hashes: &RevisionHashes, prober: &Prober) -> bool {
+        let (latest, known) = (&self.latest, prober.cached());
+        (self.set.generation, self.set.template_generation()) == (set.generation, set.template_generation())
+            && self.hashes == *hashes
+            && (latest.confidence, latest.pin) == (known.confidence, known.result.pin)
+            && *latest.nodes.admitted.adjustment() == known.result.adjustment
+    }
+
+    /// The revision that `node` should run. Whatever concerns one node asks here, and does not assume the latest.
+    pub(crate) fn revision_for(&self, _node: Option<&Node>) -> &DesiredRevision {
+        &self.latest
+    }
+
+    pub(crate) fn has_current_hash(&self, pod: &Pod) -> bool {
+        pod.hash().is_some_and(|hash| self.hashes.is_current(hash))
+    }
+
+    /// Whether the pod is of the latest revision. Specs are never compared, because admission changes them.
+    pub(crate) fn is_current(&self, pod: &Pod) -> bool {
+        self.has_current_hash(pod)
+            || self.set.template_generation().is_some_and(|now| pod.labels.get(GENERATION_LABEL) == Some(now))
+    }
+
+    /// Whether the pod has been ready for `minReadySeconds`.
+    pub(crate) fn is_available(&self, pod: &Pod, clock: &mut Clock) -> bool {
+        let min_ready = self.set.min_ready;
+        pod.ready.is_some_and(|since| min_ready.is_zero() || clock.has_elapsed(min_ready, since))
+    }
+}

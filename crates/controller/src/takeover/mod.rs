@@ -1,0 +1,37 @@
+//! Takeover mode: Berth is the cluster's DaemonSet controller.
+//!
+//! Each layer uses only those below it:
+//!
+//! ```text
+//! run, stock_detector, requests, metrics   the I/O that is particular to this mode
+//! reconciler     routes each change to the DaemonSets that it concerns
+//! daemon_set/    one DaemonSet: chooses its next call, and learns from the response
+//! status/        its counts and conditions
+//! node/          one DaemonSet on one node: the plan, pod deletion, the rollout budget, and their index
+//! desired/       the revision that each node should run, and the nodes that are eligible for it
+//! probing/       when a revision is probed, and the result that holds in between
+//! revisions      which ControllerRevision is current, and the writes that they need
+//! caches         nodes, DaemonSets, pods and revisions
+//! ```
+
+mod action;
+mod caches;
+mod context;
+mod daemon_set;
+mod desired;
+mod metrics;
+mod multiset;
+mod node;
+mod probing;
+mod reconciler;
+mod requests;
+mod revisions;
+mod run;
+mod serial_retry;
+#[cfg(test)]
+mod simulation;
+mod status;
+mod stock_detector;
+
+pub(crate) use metrics::Metrics;
+pub(crate) use run::{lead, observe};

@@ -1,0 +1,138 @@
+//! Builds a DaemonSet's node index from a few words, for table tests.
+//!
+//! The template selects `disk=fast`, admission adds `pool=red`, and `minReadySeconds` is 60. A node is
+//! described as `NODE: POD, POD`. With no words, a node is eligible, and a pod is current, bound and available.
+
+use std::sync::Arc;
+
+use berth_cluster::Event;
+use berth_placement::probe::ProbeResult;
+use berth_placement::{Adjustment, NodeAffinity};
+use jiff::Timestamp;
+use serde_json::{Value, from_value, json};
+
+use super::index::NodeIndex;
+use super::state::CallKind;
+use super::step::{Queue, Step};
+use crate::objects::{DaemonSet, HASH_LABEL, Strategy};
+use crate::takeover::caches::Caches;
+use crate::takeover::desired::DesiredState;
+use crate::takeover::probing::{CachedResult, Confidence, Prober};
+use crate::takeover::revisions::Revisions;
+use crate::time::{Clock, Now, Tick, seconds};
+
+const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
+
+pub(super) struct Fixture {
+    pub(super) index: NodeIndex,
+    pub(super) strategy: Strategy,
+}
+
+fn has(words: &str, word: &str) -> bool {
+    words.split(' ').any(|own| own == word)
+}
+
+impl Fixture {
+    /// `settings` holds a strategy (`unavailable=N`, `surge=N` or `OnDelete`) and may say `unconfirmed` or `lasting`.
+    pub(super) fn new(settings: &str, nodes: &[&str]) -> Self {
+        let (set, mut caches, mut index) = (Arc::new(daemon_set(settings)), Caches::default(), NodeIndex::default());
+        for (number, description) in nodes.iter().enumerate() {
+            let (name, (words, pods)) = (format!("n{number}"), description.split_once(':').unwrap());
+            if !has(words, "deleted") {
+                caches.apply_node(Event::Applied(from_value(node(&name, words)).unwrap()));
+            }
+            for (age, words) in pods.split(',').filter(|words| !words.is_empty()).enumerate() {
+                index.update_pod(None, Some(&Arc::new(from_value(pod(&set, &name, age, words)).unwrap())));
+            }
+            let state = index.get_mut(&name.as_str().into());
+            for (word, call) in [("unanswered-create", CallKind::Create), ("unanswered-delete", CallKind::Delete)] {
+                if has(words, word) {
+                    state.on_unanswered(
+                        call,
+                        &format!("{name}-{}", u8::from(call == CallKind::Create) * 9),
+                        Tick::ZERO,
+                    );
+                }
+            }
+        }
+        let adjustment = Adjustment { node_selector: [("pool".into(), "red".into())].into(), ..Adjustment::default() };
+        let mut known = CachedResult::saved(ProbeResult { adjustment, ..ProbeResult::default() });
+        if !has(settings, "unconfirmed") {
+            known.confidence = if has(settings, "lasting") { Confidence::Lasting } else { Confidence::Confirmed };
+        }
+        let mut revisions = Revisions::default();
+        revisions.refresh(&set, &caches);
+        let desired = DesiredState::new(&set, &revisions.hashes, &Prober::new(&set.template, known), &caches);
+        index.replan(&desired, &caches, &mut Clock::new(Now { tick: Tick(seconds(10)), wall: NOW }));
+        Self { index, strategy: set.strategy }
+    }
+
+    /// The first node's next step and its queue, such as `Replace: delete 0 for Rollout`. Pods go by position.
+    pub(super) fn step(&self) -> String {
+        let Some((queue, step)) = self.index.step_of("n0") else { return "nothing".into() };
+        match step {
+            Step::Create => format!("{queue:?}: create"),
+            Step::Edit(pod, edit) => format!("{queue:?}: {edit:?} {}", &pod.name[3..]),
+            Step::Delete(pod, cause) => format!("{queue:?}: delete {} for {cause:?}", &pod.name[3..]),
+        }
+    }
+
+    pub(super) fn allows(&self, queue: Queue) -> bool {
+        self.index.budget(self.strategy).allows(queue)
+    }
+}
+
+fn daemon_set(settings: &str) -> DaemonSet {
+    let amount = |name: &str| {
+        let text = settings.split(' ').find_map(|word| word.strip_prefix(name))?;
+        Some(text.parse::<u32>().map_or_else(|_| json!(text), Value::from))
+    };
+    let strategy = json!({
+        "type": if has(settings, "OnDelete") { "OnDelete" } else { "RollingUpdate" },
+        "rollingUpdate": {"maxUnavailable": amount("unavailable="), "maxSurge": amount("surge=")},
+    });
+    let template = json!({"metadata": {"labels": {"app": "agent"}}, "spec": {"nodeSelector": {"disk": "fast"}}});
+    let selector = json!({"matchLabels": {"app": "agent"}});
+    let spec = json!({"selector": selector, "template": template, "updateStrategy": strategy, "minReadySeconds": 60});
+    from_value(json!({"metadata": {"name": "agent", "uid": "set"}, "spec": spec})).unwrap()
+}
+
+fn node(name: &str, words: &str) -> Value {
+    let pick = |word, if_so, if_not| if has(words, word) { if_so } else { if_not };
+    let labels = json!({"pool": pick("blue", "blue", "red"), "disk": pick("slow", "slow", "fast")});
+    let effects = ["NoSchedule", "NoExecute"].into_iter().filter(|effect| has(words, effect));
+    let taints: Value = effects.map(|effect| json!({"key": "fence", "effect": effect})).collect();
+    json!({"metadata": {"name": name, "labels": labels}, "spec": {"taints": taints}})
+}
+
+fn pod(set: &DaemonSet, node: &str, position: usize, words: &str) -> Value {
+    let (is, name) = (|word| has(words, word), format!("{node}-{position}"));
+    let is_unbound = is("unbound") || is("gated");
+    let phase = ["Failed", "Succeeded"].into_iter().find(|phase| is(phase));
+    let ready_since = if is("just-ready") { NOW } else { NOW - seconds(600) };
+    let is_ready = !is("unready") && !is_unbound && phase.is_none();
+    let hash = if is("old") { "old".to_owned() } else { set.new_hash() };
+    let pin = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": NodeAffinity::pin(node)}});
+    json!({
+        "metadata": {
+            "name": name,
+            "uid": name,
+            "labels": {"app": if is("relabelled") { "other" } else { "agent" }, HASH_LABEL: hash},
+            "annotations": {"berth.dev/node": node},
+            "creationTimestamp": NOW - seconds(900) + seconds(position as u64),
+            "deletionTimestamp": is("terminating").then_some(NOW),
+            "ownerReferences": (!is("orphan")).then(|| [set.owner()]),
+        },
+        "spec": {
+            "nodeName": (!is_unbound).then_some(node),
+            "affinity": (!is("unpinned")).then_some(pin),
+            // A pod that is `unconfined` was admitted before the policy was there.
+            "nodeSelector": if is("unconfined") { json!({"disk": "fast"}) } else { json!({"disk": "fast", "pool": "red"}) },
+            "schedulingGates": is("gated").then(|| [json!({"name": "berth.dev/pin"})]),
+        },
+        "status": {
+            "phase": phase.unwrap_or("Running"),
+            "conditions": is_ready.then(|| [json!({"type": "Ready", "status": "True", "lastTransitionTime": ready_since})]),
+        },
+    })
+}

@@ -1,0 +1,161 @@
+//! One DaemonSet's nodes, with running totals and queues of their next steps.
+//!
+//! An event marks the nodes that it touches, and only those are planned again. That keeps the cost
+//! of a pod or a node independent of the size of the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use super::counts::{Count, Totals};
+use super::plan::{NodePlan, plan_node};
+use super::rollout_budget::RolloutBudget;
+use super::state::{NodeState, Retries};
+use super::step::{Queue, QueuedStep, Step};
+use crate::objects::{Gate, NodeName, Pod, Strategy};
+use crate::takeover::caches::Caches;
+use crate::takeover::desired::DesiredState;
+use crate::takeover::multiset::Multiset;
+use crate::time::{Clock, Tick};
+
+#[derive(Default)]
+pub(crate) struct NodeIndex {
+    /// Only nodes that are eligible or have pods are here. Pods without a node are under "".
+    nodes: BTreeMap<NodeName, (NodeState, NodePlan)>,
+    /// The nodes whose plan may be out of date.
+    dirty: BTreeSet<NodeName>,
+    queues: BTreeMap<Queue, BTreeSet<NodeName>>,
+    /// The node that each queue served last, so that a node which keeps failing cannot stay first.
+    cursors: BTreeMap<Queue, NodeName>,
+    wake_ups: BTreeSet<(Tick, NodeName)>,
+    refused: BTreeSet<NodeName>,
+    totals: Totals,
+    /// The hash labels of the pods.
+    hashes: Multiset,
+}
+
+/// The node under which `pod` is indexed. A probe pod counts as no node's, whatever it is pinned to.
+pub(crate) fn node_of(pod: &Pod) -> NodeName {
+    pod.placement.node.clone().filter(|_| pod.gate != Some(Gate::Probe)).unwrap_or_default()
+}
+
+impl NodeIndex {
+    pub(crate) fn count(&self, count: Count) -> u32 {
+        self.totals.get(count)
+    }
+
+    pub(crate) fn budget(&self, strategy: Strategy) -> RolloutBudget<'_> {
+        RolloutBudget { strategy, totals: &self.totals }
+    }
+
+    pub(crate) fn queued(&self, queue: Queue) -> u32 {
+        self.queues.get(&queue).map_or(0, |waiting| waiting.len().try_into().unwrap_or(u32::MAX))
+    }
+
+    pub(crate) fn queued_deletions(&self, queue: Queue) -> u32 {
+        let steps = self.queues.get(&queue).into_iter().flatten().filter_map(|node| self.step_of(node));
+        steps.map(|(_, step)| u32::from(matches!(step, Step::Delete(..)))).sum()
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.queues.values().all(BTreeSet::is_empty)
+    }
+
+    pub(crate) fn has_pod_with_hash(&self, hash: &str) -> bool {
+        self.hashes.count(hash) > 0
+    }
+
+    pub(crate) fn get(&self, node: &str) -> Option<&NodeState> {
+        self.nodes.get(node).map(|(state, _)| state)
+    }
+
+    pub(super) fn step_of(&self, node: &str) -> Option<&QueuedStep> {
+        self.nodes.get(node)?.1.step.as_ref()
+    }
+
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.nodes.values().flat_map(|(state, _)| &state.pods)
+    }
+
+    /// The first refused node, and the refusal.
+    pub(crate) fn first_refusal(&self) -> Option<(&str, &str)> {
+        let node = self.refused.first()?;
+        Some((node, self.get(node)?.retries().refusal.as_deref()?))
+    }
+
+    /// The node whose turn it is in `queue`, and its step.
+    pub(crate) fn next_in(&mut self, queue: Queue) -> Option<(NodeName, Step)> {
+        let waiting = self.queues.get(&queue)?;
+        let later =
+            self.cursors.get(&queue).and_then(|last| waiting.range::<NodeName, _>((Excluded(last), Unbounded)).next());
+        let node = later.or(waiting.first())?;
+        self.cursors.insert(queue, Arc::clone(node));
+        let (_, step) = self.step_of(node)?.clone();
+        Some((Arc::clone(node), step))
+    }
+
+    /// A node's state, to change. The node will be planned again.
+    pub(crate) fn get_mut(&mut self, node: &NodeName) -> &mut NodeState {
+        self.dirty.insert(Arc::clone(node));
+        &mut self.nodes.entry(Arc::clone(node)).or_default().0
+    }
+
+    /// Has every node planned again.
+    pub(crate) fn invalidate(&mut self, caches: &Caches) {
+        self.dirty.extend(self.nodes.keys().chain(caches.node_names()).cloned());
+    }
+
+    pub(crate) fn reset_all_retries(&mut self, reset: impl Fn(&mut Retries)) {
+        self.nodes.values_mut().for_each(|(state, _)| state.reset_retries(&reset));
+        self.dirty.extend(self.nodes.keys().cloned());
+    }
+
+    /// Follows one pod's change.
+    pub(crate) fn update_pod(&mut self, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
+        self.hashes.replace(old.and_then(|pod| pod.hash()), new.and_then(|pod| pod.hash()));
+        if let Some(old) = old {
+            self.get_mut(&node_of(old)).pods.retain(|pod| pod.key != old.key);
+        }
+        if let Some(new) = new {
+            self.get_mut(&node_of(new)).insert(new);
+        }
+    }
+
+    /// Plans the nodes that have changed or whose time has come.
+    pub(crate) fn replan(&mut self, desired: &DesiredState, caches: &Caches, clock: &mut Clock) {
+        let due = self.wake_ups.iter().take_while(|(at, _)| *at <= clock.now.tick);
+        self.dirty.extend(due.map(|(_, node)| Arc::clone(node)));
+        while let Some(node) = self.dirty.pop_first() {
+            let (state, plan) = self.nodes.entry(Arc::clone(&node)).or_default();
+            state.resolve_unanswered(clock.now.tick);
+            let new = plan_node(state, caches.node(&node), desired, clock.now);
+            let old = std::mem::replace(plan, new.clone());
+            if !new.counts.has(Count::Eligible) && state.pods.is_empty() && state.is_vacant() {
+                self.nodes.remove(&node);
+            }
+            self.reindex(&node, &old, &new);
+        }
+        if let Some(&(at, _)) = self.wake_ups.first() {
+            clock.reached(at);
+        }
+    }
+
+    fn reindex(&mut self, node: &NodeName, old: &NodePlan, new: &NodePlan) {
+        self.totals.update(old.counts, new.counts);
+        if let Some((queue, _)) = old.step {
+            self.queues.entry(queue).or_default().remove(node);
+        }
+        if let Some((queue, _)) = new.step {
+            self.queues.entry(queue).or_default().insert(Arc::clone(node));
+        }
+        if let Some(at) = old.wake_at {
+            self.wake_ups.remove(&(at, Arc::clone(node)));
+        }
+        self.wake_ups.extend(new.wake_at.map(|at| (at, Arc::clone(node))));
+        if new.counts.has(Count::Refused) {
+            self.refused.insert(Arc::clone(node));
+        } else {
+            self.refused.remove(node);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Spells each action as a request. Every patch touches only our own fields.
+
+use berth_cluster::{ApiError, Client, ErrorKind, Patch, Request, Resource};
+use serde_json::{Value, json};
+
+use super::action::{Action, DeleteCause, PodEdit, PodRequest, Reply, Response, RevisionEdit, StatusUpdate, Task};
+use crate::objects::{
+    DaemonSet, GENERATION_LABEL, Gate, HASH_LABEL, NODE_ANNOTATION, PROBE_ANNOTATION, Pod, Revision, saved_probe,
+};
+use crate::reconciler::Failure;
+use crate::requests::{create_event, delete_pod, get_daemon_set, hash_label, patch};
+use crate::revisions::{self, Role};
+use crate::runtime::Call;
+
+/// The stock controller's name, which dashboards and alerts select by.
+const EVENT_SOURCE: &str = "daemonset-controller";
+
+impl Call for Task {
+    type Reply = Reply;
+
+    fn name(&self) -> &'static str {
+        self.action.name()
+    }
+
+    fn is_event(&self) -> bool {
+        matches!(self.action, Action::CreateEvent(_))
+    }
+
+    async fn send(&self, client: &Client) -> Result<Reply, ApiError> {
+        let request = request(self);
+        match self.action {
+            Action::Probe(_) | Action::CreatePod(_) | Action::EditPod(..) => client.call(request).await.map(Reply::Pod),
+            Action::CreateRevision { .. } | Action::EditRevision(..) => client.call(request).await.map(Reply::Revision),
+            Action::CountCollision | Action::GetDaemonSet | Action::WriteStatus(_) => {
+                client.call(request).await.map(Reply::DaemonSet)
+            }
+            Action::DeletePod(..) | Action::DeleteRevision(_) | Action::CreateEvent(_) => {
+                client.send(request).await.map(|_| Reply::Done)
+            }
+        }
+    }
+
+    /// Leaves out the random part of a pod's name, so that the same refusal reads the same.
+    fn describe(&self, error: &ApiError) -> String {
+        match &self.action {
+            Action::Probe(pod) | Action::CreatePod(pod) => {
+                error.to_string().replace(&pod.name, &format!("{}-", self.set.name))
+            }
+            _ => error.to_string(),
+        }
+    }
+
+    fn log(&self, response: &Response) {
+        let Self { set, action } = self;
+        let (namespace, daemonset, call) = (&*set.key.namespace, set.name.as_str(), action.name());
+        // Refused pods reach the log as events, once for each change.
+        let is_routine = |failure: &Failure| {
+            matches!(action, Action::Probe(_) | Action::CreatePod(_))
+                || !matches!(failure.kind, ErrorKind::Refused(_) | ErrorKind::Unknown)
+        };
+        match (action, response) {
+            (Action::CreateEvent(event), _) => event.log(namespace, daemonset),
+            (Action::DeletePod(pod, cause), Ok(_)) if *cause != DeleteCause::Gated => {
+                tracing::info!(namespace, daemonset, pod = &*pod.name, node = pod.node(), ?cause, "deleted a pod");
+            }
+            (_, Ok(_)) => tracing::debug!(namespace, daemonset, call, "done"),
+            (_, Err(failure)) if is_routine(failure) => {
+                tracing::debug!(namespace, daemonset, call, error = failure.message, "failed");
+            }
+            (_, Err(failure)) => tracing::warn!(namespace, daemonset, call, error = failure.message, "failed"),
+        }
+    }
+}
+
+fn request(Task { set, action }: &Task) -> Request {
+    let patch_status = |status| {
+        patch(Resource::DAEMON_SETS, &set.key, &set.name, Patch::Strategic, json!({"status": status}))
+            .subresource("status")
+    };
+    match action {
+        Action::Probe(wanted) | Action::CreatePod(wanted) => {
+            let request = Request::create(Resource::PODS, Some(&set.key.namespace), &pod(set, wanted));
+            if wanted.dry_run { request.dry_run() } else { request }
+        }
+        Action::EditPod(pod, edit) => {
+            patch(Resource::PODS, &pod.key, &pod.name, Patch::Strategic, pod_patch(set, pod, edit))
+        }
+        Action::DeletePod(pod, cause) => delete_pod(pod, cause.needs_unchanged_pod()),
+        Action::CreateRevision { hash, number } => {
+            revisions::create(set, &set.template, hash, Role::Owned { number: *number })
+        }
+        Action::EditRevision(revision, edit) => {
+            let (kind, body) = revision_patch(set, revision, edit);
+            patch(Resource::REVISIONS, &revision.key, &revision.name, kind, body)
+        }
+        Action::DeleteRevision(revision) => revisions::delete(revision),
+        Action::CountCollision => {
+            patch_status(json!({"collisionCount": set.status.collision_count.unwrap_or(0).saturating_add(1)}))
+        }
+        Action::GetDaemonSet => get_daemon_set(&set.key, &set.name),
+        Action::WriteStatus(update) => patch_status(status(update)),
+        Action::CreateEvent(event) => create_event(&set.key, &set.name, EVENT_SOURCE, event),
+    }
+}
+
+fn pod(set: &DaemonSet, wanted: &PodRequest) -> Value {
+    let mut pod = wanted.template.pods.pod(wanted.node.as_deref(), wanted.hostname.as_deref());
+    let meta = &mut pod["metadata"];
+    meta["name"] = json!(wanted.name);
+    meta["labels"][HASH_LABEL] = json!(wanted.hash);
+    if let Some(generation) = set.template_generation() {
+        meta["labels"][GENERATION_LABEL] = json!(generation);
+    }
+    if let Some(node) = &wanted.node {
+        meta["annotations"][NODE_ANNOTATION] = json!(node);
+    }
+    if let Some(gate) = wanted.gate {
+        let own = pod["spec"]["schedulingGates"].as_array().into_iter().flatten().cloned();
+        pod["spec"]["schedulingGates"] = own.chain([json!({"name": gate.name()})]).collect();
+    }
+    pod
+}
+
+fn adoption(set: &DaemonSet) -> Value {
+    json!({"metadata": {"ownerReferences": [set.owner()]}})
+}
+
+fn release(set: &DaemonSet) -> Value {
+    json!({"metadata": {"ownerReferences": [{"$patch": "delete", "uid": set.key.uid.0}]}})
+}
+
+fn pod_patch(set: &DaemonSet, pod: &Pod, edit: &PodEdit) -> Value {
+    // The version makes sure that the pod that is changed is the very one that was checked.
+    let checked = |spec| json!({"metadata": {"resourceVersion": pod.version}, "spec": spec});
+    match edit {
+        PodEdit::Adopt => adoption(set),
+        PodEdit::Release => release(set),
+        PodEdit::SetHash(hash) => hash_label(hash),
+        PodEdit::Pin => {
+            let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": pod.placement.narrowed_affinity()});
+            checked(json!({"affinity": {"nodeAffinity": required}}))
+        }
+        PodEdit::RemoveGate => checked(json!({"schedulingGates": [{"$patch": "delete", "name": Gate::Pin.name()}]})),
+    }
+}
+
+/// A strategic merge re-encodes `data`, which is immutable, so it is used only where a list needs it.
+fn revision_patch(set: &DaemonSet, revision: &Revision, edit: &RevisionEdit) -> (Patch, Value) {
+    match edit {
+        RevisionEdit::Adopt => (Patch::Strategic, adoption(set)),
+        RevisionEdit::Release => (Patch::Strategic, release(set)),
+        RevisionEdit::AddHashLabel => (Patch::Merge, hash_label(revision.hash())),
+        RevisionEdit::Renumber(number) => (Patch::Merge, json!({"revision": number})),
+        RevisionEdit::SaveProbeResult(result) => {
+            (Patch::Merge, json!({"metadata": {"annotations": {PROBE_ANNOTATION: saved_probe::encode(result)}}}))
+        }
+    }
+}
+
+fn status(StatusUpdate { counts, conditions, .. }: &StatusUpdate) -> Value {
+    let mut status = json!(counts);
+    if !conditions.is_empty() {
+        let removal = |kind| json!({"$patch": "delete", "type": kind});
+        let entries =
+            conditions.iter().map(|(kind, wanted)| wanted.as_ref().map_or_else(|| removal(kind), |own| json!(own)));
+        status["conditions"] = entries.collect();
+    }
+    status
+}
