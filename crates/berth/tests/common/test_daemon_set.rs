@@ -10,6 +10,10 @@ pub(crate) fn image(pod: &Value) -> &str {
     pod["spec"]["containers"][0]["image"].as_str().unwrap()
 }
 
+pub(crate) fn is_probe_pod(pod: &Value) -> bool {
+    pod["spec"]["schedulingGates"][0]["name"] == "berth.dev/probe"
+}
+
 pub(crate) struct TestDaemonSet {
     pub(crate) namespace: String,
     pub(crate) key: String,

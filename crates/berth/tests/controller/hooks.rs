@@ -37,8 +37,7 @@ async fn run(cases: &[Case]) {
         ds.runs_on(&names(case.nodes)).await;
         ds.assert_no_bound_pod_was_deleted().await;
         let created = ds.history.created().await;
-        let probes =
-            created.iter().filter(|pod| pod["spec"]["schedulingGates"][0]["name"] == "berth.dev/probe").count();
+        let probes = created.iter().filter(|pod| is_probe_pod(pod)).count();
         let others = created.len() - probes;
         // A probe takes three gated pods at most, and a mismatch causes two probes and a follow-up.
         let most_probes = if case.spare == 0 { 0 } else { 9 };

@@ -169,7 +169,9 @@ async fn a_hook_that_is_down_costs_no_pod() {
         ds.settles_on(&BOTH).await;
         ds.loses_condition("AdmissionRefused").await;
     }
-    assert_eq!((closed.created().await, open.created().await), (2, 3));
+    // If a hook comes back between a refused dry run and the gated pod that follows, that probe pod is created.
+    let created = async |ds: &TestDaemonSet| ds.history.created().await.iter().filter(|pod| !is_probe_pod(pod)).count();
+    assert_eq!((created(&closed).await, created(&open).await), (2, 3));
 }
 
 #[tokio::test]
