@@ -90,8 +90,10 @@ controller:
   # disabled, observe (report what takeover would do), takeover (replace the stock DaemonSet controller),
   # or companion (edit templates in labelled namespaces, beside the stock controller; needs webhook.enforcement=enforce).
   mode: disabled
-  # These four are the flags --on-policy-change (takeover only), --evict-delay, --probe-interval and --kube-api-qps.
-  onPolicyChange: keep
+  # What becomes of a running pod when only admission excludes its node. Takeover mode takes hold (its default),
+  # keep or evict. Companion mode takes evict (its default) or hold.
+  onPolicyChange: ""
+  # These three are the flags --evict-delay, --probe-interval and --kube-api-qps.
   evictDelay: 2m
   probeInterval: 5m
   kubeApiQps: 50

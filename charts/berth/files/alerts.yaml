@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: No DaemonSet controller is active
           description: New nodes get no daemon pods, and so no network. Repair Berth, or turn the stock controller on.
+      - alert: BerthPodsHeld
+        expr: max by (namespace, daemonset) (berth_daemonset_held_pods) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods of the DaemonSet {{ $labels.namespace }}/{{ $labels.daemonset }} run on nodes that admission excludes
+          description: They get no update and would not be replaced. The DaemonSet's condition PodsHeld says why.
       - alert: BerthStandingBy
         expr: max(berth_controller_rival) == 1
         for: 15m

@@ -4,8 +4,8 @@
 {{- if and .Values.webhook.hostNetwork (eq (int .Values.webhook.port) 10250) }}
 {{- fail "on the host network, port 10250 is the kubelet's: set webhook.port to another, such as 9443" }}
 {{- end }}
-{{- if and (eq .Values.controller.onPolicyChange "evict") (has .Values.controller.mode (list "observe" "companion")) }}
-{{- fail "controller.onPolicyChange=evict applies only to controller.mode=takeover" }}
+{{- if and (eq .Values.controller.onPolicyChange "evict") (eq .Values.controller.mode "observe") }}
+{{- fail "controller.onPolicyChange=evict applies only to controller.mode=takeover and companion" }}
 {{- end }}
 {{- if eq .Release.Namespace "default" }}
 {{- fail "give Berth a namespace of its own (-n berth-system): whoever may create pods in it can act as Berth" }}

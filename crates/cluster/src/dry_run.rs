@@ -6,7 +6,7 @@ use berth_placement::probe::{Nodes, Probe, ProbeOutcome, ProbeResult, ProbeStep}
 use berth_placement::{Adjustment, DaemonPlacement, Placement};
 use serde_json::Value;
 
-use crate::{ApiError, Client, ErrorKind, Object, PodTemplate, Request, Resource};
+use crate::{ApiError, Client, ErrorKind, Object, PodTemplate, Refusal, Request, Resource};
 
 /// The placement that `pod` would have if it were created now.
 pub async fn admit(client: &Client, namespace: &str, pod: &Value) -> Result<Placement, ApiError> {
@@ -24,8 +24,8 @@ pub async fn probe(
     loop {
         let ProbeStep { node, hostname, .. } = probe.step();
         let reply = match admit(client, template.namespace(), &template.pod(node, hostname)).await {
-            // A call that went wrong says nothing about admission, and a result must not rest on it.
-            Err(error) if !matches!(error.kind(), ErrorKind::Refused(_)) => return Err(error),
+            // A full quota or a webhook that is down says nothing about the pod, and a result must not rest on it.
+            Err(error) if error.kind() != ErrorKind::Refused(Refusal::Denied) => return Err(error),
             reply => reply.map(|admitted| DaemonPlacement::new(admitted, node)),
         };
         match probe.advance(reply.as_ref().map_err(Clone::clone), template.placement(), nodes) {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use berth_placement::decode::nullable;
 use serde::Deserialize;
 
+use crate::quota;
+
 /// A failed API call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
@@ -49,6 +51,8 @@ pub enum Refusal {
     OwnerForbidden,
     /// A ResourceQuota is out of room.
     QuotaExceeded,
+    /// The object alone needs more than a ResourceQuota's whole limit.
+    QuotaTooSmall,
     /// A ResourceQuota's usage has not been counted yet.
     QuotaUncounted,
     /// A webhook that fails closed could not be called.
@@ -152,12 +156,16 @@ impl Status {
         status
     }
 
-    /// What the failure means. This is the one place that reads codes and messages.
+    /// What the failure means. Callers go by this, and never read the code or the message.
     pub fn kind(&self) -> ErrorKind {
         let says = |text: &str| self.message.contains(text);
         let refused = || {
             let known = REFUSALS.iter().find(|(words, _)| says(words));
-            ErrorKind::Refused(known.map_or(Refusal::Denied, |&(_, refusal)| refusal))
+            ErrorKind::Refused(match known {
+                Some((_, Refusal::QuotaExceeded)) if quota::is_too_small(&self.message) => Refusal::QuotaTooSmall,
+                Some(&(_, refusal)) => refusal,
+                None => Refusal::Denied,
+            })
         };
         match self.code {
             // A webhook may deny with any code and any words that it likes.

@@ -15,6 +15,7 @@ mod list;
 pub mod monitor;
 mod object;
 mod pod_template;
+mod quota;
 pub mod rbac;
 mod reflector;
 mod request;

@@ -26,7 +26,7 @@ pub trait Cached: Versioned {
         true
     }
 
-    /// Takes over from the cached state whatever [`Reflector::amend`] put there and is still true.
+    /// Copies from the cached object what [`Reflector::amend`] set there, such as that it is terminating.
     fn inherit(&mut self, _cached: &Self) {}
 }
 

@@ -22,6 +22,7 @@ pub(crate) enum Reason {
     FailedRevision,
     AdmissionAdjusted,
     AdmissionRefused,
+    PodsHeld,
     TemplateRewritten,
     RewriteDelayed,
     StrandedPodDeleted,
@@ -65,7 +66,8 @@ impl Event {
 #[derive(Default)]
 pub(crate) struct EventRecorder {
     immediate: VecDeque<Event>,
-    series: BTreeMap<Reason, Series>,
+    /// By reason, and by a topic that keeps apart events of one reason.
+    series: BTreeMap<(Reason, &'static str), Series>,
 }
 
 /// The aggregated events of one reason.
@@ -85,7 +87,12 @@ impl EventRecorder {
 
     /// Records an event that waits for others of its reason, and is sent with a count of them.
     pub(crate) fn aggregate(&mut self, reason: Reason, message: String, now: Tick) {
-        let series = self.series.entry(reason).or_default();
+        self.aggregate_by(reason, "", message, now);
+    }
+
+    /// Like [`Self::aggregate`], but only with events on the same `topic`.
+    pub(crate) fn aggregate_by(&mut self, reason: Reason, topic: &'static str, message: String, now: Tick) {
+        let series = self.series.entry((reason, topic)).or_default();
         if series.unsent == 0 {
             series.wait.fail_or_restart(now, seconds(1), seconds(60));
         }
@@ -95,7 +102,7 @@ impl EventRecorder {
 
     /// Like [`Self::aggregate`], unless the message repeats the last one of its reason.
     pub(crate) fn aggregate_if_new(&mut self, reason: Reason, message: String, now: Tick) {
-        if self.series.get(&reason).is_none_or(|series| series.latest != message) {
+        if self.series.get(&(reason, "")).is_none_or(|series| series.latest != message) {
             self.aggregate(reason, message, now);
         }
     }
@@ -103,12 +110,12 @@ impl EventRecorder {
     /// Records an event that describes a state, and so replaces any of its reason that is still waiting.
     pub(crate) fn supersede(&mut self, reason: Reason, message: String, now: Tick) {
         self.aggregate(reason, message, now);
-        self.series.entry(reason).or_default().unsent = 1;
+        self.series.entry((reason, "")).or_default().unsent = 1;
     }
 
     /// Makes the next message of this reason count as new.
     pub(crate) fn forget(&mut self, reason: Reason) {
-        if let Some(series) = self.series.get_mut(&reason).filter(|series| series.unsent == 0) {
+        if let Some(series) = self.series.get_mut(&(reason, "")).filter(|series| series.unsent == 0) {
             series.latest.clear();
         }
     }
@@ -119,7 +126,7 @@ impl EventRecorder {
             return Some(event);
         }
         let mut waiting = self.series.iter_mut().filter(|(_, series)| series.unsent > 0);
-        let (&reason, series) = waiting.find(|(_, series)| flush || clock.reached(series.wait.until))?;
+        let (&(reason, _), series) = waiting.find(|(_, series)| flush || clock.reached(series.wait.until))?;
         let message = match std::mem::take(&mut series.unsent) - 1 {
             0 => series.latest.clone(),
             more => format!("{} (and {more} more)", series.latest),

@@ -32,3 +32,4 @@ pub use rbac::permissions;
 pub use reconciler::Failure;
 pub use runtime::Error;
 pub use settings::{Mode, OnPolicyChange, Settings};
+pub use takeover::{DaemonSetForecast, Forecast, Preflight};

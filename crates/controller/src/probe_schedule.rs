@@ -10,7 +10,7 @@ use crate::time::{Backoff, Tick, seconds};
 pub(crate) const FOLLOW_UP: Duration = seconds(2);
 /// The pause after each probe. It leaves time for other work, however often probes are called for.
 const SPACING: Duration = Duration::from_millis(500);
-/// The longest wait after a failed probe while pods may be waiting for its result.
+/// The longest wait between probes while pods are waiting for another result.
 pub(crate) const LONGEST_URGENT_RETRY: Duration = seconds(60);
 
 /// The default is due at once.
@@ -21,6 +21,8 @@ pub(crate) struct ProbeSchedule {
     follow_up: Option<Tick>,
     not_before: Tick,
     failures: Backoff,
+    /// The wait for the next probe, while that is shorter than usual because the result has changed.
+    recheck: Option<Duration>,
 }
 
 impl ProbeSchedule {
@@ -56,7 +58,18 @@ impl ProbeSchedule {
 
     /// The schedule for another template of the same DaemonSet. A change of policy still needs its follow-up.
     pub(crate) fn for_new_template(&self) -> Self {
-        Self { follow_up: self.follow_up, ..Self::default() }
+        Self { follow_up: self.follow_up, recheck: self.recheck, ..Self::default() }
+    }
+
+    /// A webhook that fails open may only have been restarting, so the probes after a changed result
+    /// come soon. Their distance doubles until it is the usual one.
+    pub(crate) fn on_result_change(&mut self) {
+        self.recheck = Some(FOLLOW_UP);
+    }
+
+    /// Brings the next probe forward, because pods are held or a rollout waits for its result.
+    pub(crate) fn hurry(&mut self) {
+        self.request_by(Tick(self.not_before.0.saturating_sub(SPACING)) + LONGEST_URGENT_RETRY);
     }
 
     pub(crate) fn on_start(&mut self, now: Tick) {
@@ -67,7 +80,9 @@ impl ProbeSchedule {
     /// The next probe is after `interval`, give or take a tenth, so that DaemonSets drift apart.
     pub(crate) fn on_success(&mut self, interval: Duration, rng: &mut Rng, now: Tick) {
         self.failures = Backoff::NONE;
-        self.finish(now + interval.mul_f64(0.9 + rng.f64() / 5.0), now);
+        let recheck = self.recheck.filter(|wait| *wait < interval);
+        self.recheck = recheck.map(|wait| wait * 2);
+        self.finish(now + recheck.unwrap_or_else(|| interval.mul_f64(0.9 + rng.f64() / 5.0)), now);
     }
 
     /// The wait for the next probe doubles with each failure, from `first` to `longest`.
@@ -142,6 +157,25 @@ mod tests {
         schedule.on_policy_change(at(100));
         schedule.on_success(INTERVAL, &mut Rng::with_seed(1), at(200));
         assert_eq!([true; 2].map(|succeeds| probe(&mut schedule, succeeds)), [700, 2100]);
+    }
+
+    #[test]
+    fn after_a_changed_result_the_wait_doubles_to_a_minute_if_pods_wait_and_else_to_the_interval() {
+        let cases = [(true, [2, 4, 8, 16, 32, 60, 60, 60]), (false, [2, 4, 8, 16, 32, 64, 128, 256])];
+        for (pods_wait, expected) in cases {
+            let mut schedule = ProbeSchedule::default();
+            schedule.on_result_change();
+            let mut last = probe(&mut schedule, true);
+            let waits = expected.map(|_| {
+                if pods_wait {
+                    schedule.hurry();
+                }
+                let now = probe(&mut schedule, true);
+                (now - std::mem::replace(&mut last, now)) / 1000
+            });
+            assert_eq!(waits, expected);
+            assert!(probe(&mut schedule, true) - last >= 270_000);
+        }
     }
 
     #[test]

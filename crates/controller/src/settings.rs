@@ -29,7 +29,9 @@ pub enum Mode {
 /// What becomes of a running pod when only admission excludes its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnPolicyChange {
-    /// It runs on until the next rollout.
+    /// It runs on, through rollouts too, until a person lets it go.
+    Hold,
+    /// It goes with the first rollout after [`Settings::evict_delay`].
     Keep,
     /// It is deleted after [`Settings::evict_delay`].
     Evict,

@@ -69,7 +69,9 @@ pub(crate) fn inconclusive(
     match refusal {
         Refusal::CreateForbidden => return Some("a dry run needs the permission to create pods"),
         Refusal::OwnerForbidden => return Some("this dry run needs the permission to update daemonsets/finalizers"),
-        Refusal::QuotaExceeded => return Some("a full quota refuses dry runs, and new pods too: free or raise it"),
+        Refusal::QuotaExceeded | Refusal::QuotaTooSmall => {
+            return Some("a full quota refuses dry runs, and new pods too: free or raise it");
+        }
         Refusal::QuotaUncounted => return Some("try again once the quota has been counted"),
         Refusal::WebhookUnavailable => return Some("try again once that webhook is up"),
         Refusal::DryRunUnsupported => return Some("have that webhook declare its sideEffects"),

@@ -16,7 +16,7 @@ use berth_placement::{Placement, format_labels};
 use crate::admission::Admission;
 use crate::nodes::NodeIndex;
 use crate::read::{Inventory, RuleObjects, Workload};
-use crate::{Addition, Code, Item, Method, Note, Origin};
+use crate::{Addition, Code, Item, Kind, Method, Note, Origin};
 
 /// How the cluster's admission is set up. No API reports that, so flags give it.
 #[derive(Clone, Debug)]
@@ -117,6 +117,11 @@ impl<'a> Model<'a> {
     pub(crate) fn admit(&self, workload: &Workload) -> Admission {
         let scope = self.scope(&workload.meta.namespace);
         let mut admission = self.run_plugins(&scope, workload.pod.clone(), &workload.needs, Some(workload));
+        if workload.kind == Kind::DaemonSet {
+            // A toleration from admission that runs out opens no node to a daemon pod.
+            let own = &workload.pod.placement.tolerations;
+            admission.placement.tolerations.retain(|kept| kept.toleration_seconds.is_none() || own.contains(kept));
+        }
         if scope.is_assumed() {
             let message = format!("Namespace {} was not read, so it is taken to have no rules", scope.namespace.name);
             admission.unknowns.push(Note::new(Code::NamespaceUnknown, message).fix("add it with -f, or use --live"));

@@ -84,11 +84,17 @@ impl Adjustment {
             && has_all(&self.dropped_tolerations, &other.dropped_tolerations)
     }
 
+    /// The added tolerations that can open a node. On one that runs out, a daemon pod would be evicted
+    /// and created again without end.
+    pub fn lasting_tolerations(&self) -> impl Iterator<Item = &Toleration> {
+        self.tolerations.iter().filter(|added| added.toleration_seconds.is_none())
+    }
+
     /// Where `template`'s pods may run once they are adjusted like this.
     pub fn applied_to(&self, template: &Placement) -> Admitted {
         let mut tolerant = template.clone();
         tolerant.tolerations.retain(|own| !self.dropped_tolerations.contains(own));
-        tolerant.tolerations.extend_from_slice(&self.tolerations);
+        tolerant.tolerations.extend(self.lasting_tolerations().cloned());
         Admitted { tolerant, adjustment: self.clone() }
     }
 }
@@ -169,6 +175,20 @@ mod tests {
         let template = spec(json!([blanket]));
         let stripped = Adjustment::observed(&template, &spec(json!([fence])));
         assert_eq!(stripped.applied_to(&template).tolerant, spec(json!([fence])));
+    }
+
+    #[test]
+    fn an_added_toleration_that_runs_out_opens_no_node() {
+        let node = Node { taints: vec![crate::Taint::new("drain", "", crate::Effect::NoExecute)], ..Node::default() };
+        let tolerating = |seconds: Option<i64>| {
+            let toleration = json!({"key": "drain", "effect": "NoExecute", "tolerationSeconds": seconds});
+            Placement::deserialize(json!({"tolerations": [toleration]})).unwrap()
+        };
+        let fit =
+            |template: &Placement, admitted| Adjustment::observed(template, &admitted).applied_to(template).fit(&node);
+        assert_eq!(fit(&Placement::default(), tolerating(None)), Fit::Eligible);
+        assert_eq!(fit(&Placement::default(), tolerating(Some(2))), Fit::Excluded);
+        assert_eq!(fit(&tolerating(Some(2)), tolerating(Some(2))), Fit::Eligible, "the author's own counts");
     }
 
     #[test]

@@ -53,6 +53,13 @@ proptest! {
     ) {
         let node_selector = other.node_selector.into_iter().chain(template.node_selector.clone()).collect();
         let admitted = Placement { node_selector, tolerations, ..template.clone() };
-        prop_assert_eq!(Adjustment::observed(&template, &admitted).applied_to(&template).fit(&node), admitted.fit(&node));
+        let mut lasting = admitted.clone();
+        lasting.tolerations.retain(|own| own.toleration_seconds.is_none() || template.tolerations.contains(own));
+        let fit = Adjustment::observed(&template, &admitted).applied_to(&template).fit(&node);
+        // A longer time limit from admission stands in for the template's own, and opens no other node.
+        prop_assert!(lasting.fit(&node) <= fit && fit <= admitted.fit(&node));
+        if template.tolerations.iter().all(|own| own.toleration_seconds.is_none()) {
+            prop_assert_eq!(fit, lasting.fit(&node));
+        }
     }
 }

@@ -53,8 +53,11 @@ spec:
             - --probe-interval={{ $controller.probeInterval }}
             - --evict-delay={{ $controller.evictDelay }}
             - --kube-api-qps={{ int $controller.kubeApiQps }}
+            {{- if and (eq $controller.mode "companion") (eq $controller.onPolicyChange "hold") }}
+            - --on-policy-change=hold
+            {{- end }}
             {{- if $takeover }}
-            - --on-policy-change={{ $controller.onPolicyChange }}
+            - --on-policy-change={{ $controller.onPolicyChange | default "hold" }}
           env:
             - name: KUBERNETES_SERVICE_HOST
               {{- with $controller.apiServer.host }}

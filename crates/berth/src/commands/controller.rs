@@ -46,7 +46,9 @@ pub(crate) struct Args {
     /// How often to probe admission when nothing is known to have changed
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = at_least_a_second)]
     probe_interval: Duration,
-    /// What becomes of a running pod when only admission excludes its node [default: keep]
+    /// What becomes of a running pod when only admission excludes its node [default: hold]
+    ///
+    /// Companion mode takes `evict`, its default, and `hold`
     #[arg(long, value_name = "ACTION")]
     on_policy_change: Option<OnPolicyChange>,
     /// How long a narrower probe result must stand before pods are removed for it
@@ -67,11 +69,23 @@ enum Mode {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum OnPolicyChange {
-    /// Let it run until the next rollout
+pub(super) enum OnPolicyChange {
+    /// Let it run, through rollouts too, until the rule is mended or `berth evict` removes it
+    Hold,
+    /// Let it run until the first rollout after --evict-delay
     Keep,
     /// Delete it after --evict-delay, at most maxUnavailable at a time
     Evict,
+}
+
+impl From<OnPolicyChange> for berth_controller::OnPolicyChange {
+    fn from(action: OnPolicyChange) -> Self {
+        match action {
+            OnPolicyChange::Hold => Self::Hold,
+            OnPolicyChange::Keep => Self::Keep,
+            OnPolicyChange::Evict => Self::Evict,
+        }
+    }
 }
 
 fn at_least_a_second(text: &str) -> Result<Duration, String> {
@@ -81,9 +95,11 @@ fn at_least_a_second(text: &str) -> Result<Duration, String> {
 
 impl Args {
     fn settings(&self) -> anyhow::Result<Settings> {
+        let default = if self.mode == Mode::Companion { OnPolicyChange::Evict } else { OnPolicyChange::Hold };
+        let on_policy_change = self.on_policy_change.unwrap_or(default);
         anyhow::ensure!(
-            self.mode == Mode::Takeover || self.on_policy_change.is_none(),
-            "--on-policy-change applies only to --mode takeover"
+            self.mode == Mode::Takeover || [default, OnPolicyChange::Hold].contains(&on_policy_change),
+            "this --on-policy-change applies only to --mode takeover"
         );
         Ok(Settings {
             mode: match self.mode {
@@ -92,10 +108,7 @@ impl Args {
                 Mode::Observe => berth_controller::Mode::Observe,
             },
             probe_interval: self.probe_interval,
-            on_policy_change: match (self.on_policy_change, self.mode) {
-                (Some(OnPolicyChange::Evict), _) | (None, Mode::Companion) => berth_controller::OnPolicyChange::Evict,
-                (Some(OnPolicyChange::Keep) | None, _) => berth_controller::OnPolicyChange::Keep,
-            },
+            on_policy_change: on_policy_change.into(),
             evict_delay: self.evict_delay,
         })
     }

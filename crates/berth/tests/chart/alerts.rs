@@ -35,6 +35,7 @@ async fn each_alert_fires_for_its_cause_alone() {
         (json!({active: null, leading: null}), vec!["BerthNoDaemonSetController", "BerthControllerDown"]),
         (json!({active: "0+0x30", "berth_controller_rival": "1+0x30"}), vec!["BerthStandingBy"]),
         (json!({refused: "2+0x30"}), vec!["BerthDaemonSetRefused"]),
+        (json!({r#"berth_daemonset_held_pods{namespace="logs",daemonset="agent"}"#: "5+0x30"}), vec!["BerthPodsHeld"]),
         (json!({"berth_webhook_ready": null}), vec!["BerthWebhookDown"]),
         (json!({"berth_webhook_ready": "0+0x30"}), vec!["BerthWebhookDown"]),
         (json!({configuration: "0+0x30"}), vec!["BerthWebhookFilesInvalid"]),

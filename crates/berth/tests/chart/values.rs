@@ -105,6 +105,22 @@ async fn every_mode_installs_over_the_last_and_the_notes_announce_it() {
 }
 
 #[tokio::test]
+async fn each_mode_has_its_own_default_for_a_change_of_policy() {
+    for (mode, value, expected) in [
+        ("takeover", "", Some("hold")),
+        ("takeover", "keep", Some("keep")),
+        ("companion", "", None),
+        ("companion", "keep", None),
+        ("companion", "hold", Some("hold")),
+    ] {
+        let objects = render(&in_mode(mode).merge(json!({"controller": {"onPolicyChange": value}}))).await;
+        let args =
+            &find(&objects, "Deployment", "berth-controller")["spec"]["template"]["spec"]["containers"][0]["args"];
+        assert_eq!(texts(args).find_map(|arg| arg.strip_prefix("--on-policy-change=")), expected, "{mode} {value}");
+    }
+}
+
+#[tokio::test]
 async fn the_binary_takes_the_arguments_and_the_configuration() {
     let files = Scratch::new();
     let tuned = json!({"webhook": {

@@ -8,6 +8,7 @@
 mod common;
 mod entries;
 mod fixture;
+mod held_pods;
 mod hooks;
 mod outages;
 mod placement;

@@ -12,9 +12,9 @@ async fn red_daemon_set(fixture: &TakeoverFixture, name: &str, red: usize) -> Te
 }
 
 #[tokio::test]
-async fn by_default_pods_stay_until_the_next_rollout() {
+async fn under_keep_pods_stay_until_the_first_rollout_after_the_delay() {
     let fixture = TakeoverFixture::new(nodes(4, 2)).await;
-    let _berth = fixture.berth(&[]).await;
+    let _berth = fixture.berth(&["--on-policy-change=keep", "--evict-delay=3s"]).await;
     let ds = red_daemon_set(&fixture, "orchard", 2).await;
 
     ds.annotate_namespace(SELECTOR, "pool=blue").await;
@@ -50,7 +50,6 @@ async fn renaming_a_pool_after_its_policy_costs_no_pod_even_if_the_change_cannot
     silent.settles_on(&names(3)).await;
     fill_quota(fixture.api(), &full.namespace, 3).await;
     full.annotate_namespace(SELECTOR, "pool=crimson").await;
-    full.condition("AdmissionRefused", "exceeded quota").await;
     fixture.quiet().await;
 
     hook.script(select("crimson"));
@@ -58,6 +57,7 @@ async fn renaming_a_pool_after_its_policy_costs_no_pod_even_if_the_change_cannot
         fixture.set_pool(&node, "crimson").await;
     }
     full.reports(json!({"numberMisscheduled": 3})).await;
+    full.condition("PodsHeld", "3 running pods").await;
     fixture.api().delete(RESOURCE_QUOTA, "full/pods").await;
     for ds in [full, silent] {
         ds.condition("AdmissionAdjusted", "removed 1 node and added 0: node selector pool=crimson").await;
@@ -84,7 +84,7 @@ async fn eviction_goes_within_budget_and_never_empties_the_cluster() {
 
     typo.reports(json!({"desiredNumberScheduled": 0, "numberMisscheduled": 5})).await;
     typo.set_image("new").await;
-    typo.reports(json!({"desiredNumberScheduled": 0, "numberMisscheduled": 5})).await;
+    typo.reports(json!({"desiredNumberScheduled": 5, "updatedNumberScheduled": 0, "numberMisscheduled": 5})).await;
     fixture.quiet().await;
     typo.assert_no_bound_pod_was_deleted().await;
 }

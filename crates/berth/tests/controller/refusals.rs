@@ -44,13 +44,18 @@ async fn a_restart_at_full_quota_keeps_the_answer_or_reads_it_from_the_pods() {
     let forget = json!({"metadata": {"annotations": {"berth.dev/admission": null}}});
     fixture.api().patch(CONTROLLER_REVISION, &unsaved.revisions().await[0].key(), forget).await;
 
-    let _berth = fixture.berth(&[]).await;
+    let port = Port::reserve();
+    let _berth = fixture.berth(&[&format!("--metrics-listen={}", port.address())]).await;
     for (ds, reason) in [(&saved, "Probed"), (&unsaved, "Assumed")] {
-        ds.condition("AdmissionRefused", "exceeded quota").await;
+        // No pod is lacking, so the refused probe is no cause for alarm.
+        let series = format!(r#"berth_daemonset_probe_refused{{namespace="{}",daemonset="agent"}} 0"#, ds.namespace);
+        eventually_eq("it has been probed", true, async || monitor(&port, "/metrics").await.contains(&series)).await;
+        let adjusted = async || ds.get().await.condition("AdmissionAdjusted").unwrap()["reason"].clone();
+        eventually_eq("the result is kept or assumed", json!(reason), adjusted).await;
         ds.settles_on(&names(2)).await;
-        assert_eq!(ds.get().await.condition("AdmissionAdjusted").unwrap()["reason"], reason);
     }
     fixture.quiet().await;
+    assert_eq!(saved.get().await.condition("AdmissionRefused"), None);
     assert_eq!((saved.created().await, unsaved.created().await), (2, 2));
 
     // Each old pod makes room for its successor, so a rollout gets through a full quota.
@@ -159,7 +164,7 @@ async fn a_hook_that_is_down_costs_no_pod() {
 
     // While no node is eligible, even a rollout removes no pod.
     open.set_image("new").await;
-    open.reports(json!({"desiredNumberScheduled": 0, "numberMisscheduled": 1})).await;
+    open.reports(json!({"desiredNumberScheduled": 1, "updatedNumberScheduled": 0, "numberMisscheduled": 1})).await;
     consistently_eq("its pod stays", A_WHILE, 0, async || open.history.deleted().await.len()).await;
 
     fixture.set_pool("elm", "red").await;

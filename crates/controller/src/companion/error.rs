@@ -19,7 +19,7 @@ pub enum RewriteError {
     NoHook,
     /// More than our entries would change.
     #[error("another writer or admission step changes the template too")]
-    Overtaken,
+    ConcurrentChange,
     /// The stock controller may not know that the pods can stay.
     #[error("the DaemonSet controller has not adopted the revision {0}, without which every pod would restart")]
     NotAdopted(String),

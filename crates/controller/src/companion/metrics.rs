@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use berth_placement::companion::Signal;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -10,6 +9,7 @@ use prometheus_client::registry::Registry;
 
 use super::action::{Action, Task};
 use super::reconciler::CompanionReconciler;
+use crate::events::Reason;
 use crate::runtime::Reporter;
 use crate::time::Now;
 
@@ -41,8 +41,8 @@ pub(super) struct Publisher<'a> {
 }
 
 impl Reporter<CompanionReconciler> for Publisher<'_> {
-    fn on_success(&mut self, task: &Task) {
-        if matches!(task.action, Action::Signal(Signal::Rewrite(_))) {
+    fn on_finished(&mut self, task: &Task) {
+        if matches!(&task.action, Action::CreateEvent(event) if event.reason == Reason::TemplateRewritten) {
             self.metrics.rewrites.inc();
         }
     }

@@ -58,9 +58,9 @@ impl PrepareRevision {
     /// Makes the pods that are up to date with `stored` be so with `next`, which a dry run returned.
     pub(super) fn new(stored: &RawDaemonSet, next: &RawDaemonSet, now: Tick) -> Result<Self, RewriteError> {
         if stored.parts()?.own != next.parts()?.own || stored.set.key != next.set.key {
-            return Err(RewriteError::Overtaken);
+            return Err(RewriteError::ConcurrentChange);
         }
-        let state = if has_observed(&stored.set, &stored.set) {
+        let state = if has_observed(&stored.set, stored.set.generation) {
             State::ListRevisions { is_observed: true }
         } else {
             State::AwaitObserved(Poll::start(now))
@@ -98,7 +98,7 @@ impl Procedure for PrepareRevision {
         };
         let state = match state {
             State::AwaitObserved(poll) => {
-                let is_observed = has_observed(&reply.into_daemon_set()?.set, &set);
+                let is_observed = has_observed(&reply.into_daemon_set()?.set, set.generation);
                 let poll = poll.again(now).filter(|_| !is_observed);
                 poll.map_or(State::ListRevisions { is_observed }, State::AwaitObserved)
             }

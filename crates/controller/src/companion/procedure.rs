@@ -49,7 +49,7 @@ impl Poll {
     }
 }
 
-/// Whether `latest` shows that the stock controller has seen the generation of `set`.
-pub(super) fn has_observed(latest: &DaemonSet, set: &DaemonSet) -> bool {
-    latest.status.counts.observed_generation >= set.generation
+/// Whether the stock controller has seen `generation` of the DaemonSet.
+pub(super) fn has_observed(set: &DaemonSet, generation: i64) -> bool {
+    set.status.counts.observed_generation >= generation
 }

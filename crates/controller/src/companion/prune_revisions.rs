@@ -30,7 +30,8 @@ enum State {
 
 impl PruneRevisions {
     pub(super) fn new(set: &Arc<DaemonSet>, now: Tick) -> Self {
-        let state = if has_observed(set, set) { State::List } else { State::AwaitObserved(Poll::start(now)) };
+        let state =
+            if has_observed(set, set.generation) { State::List } else { State::AwaitObserved(Poll::start(now)) };
         Self { set: Arc::clone(set), state }
     }
 }
@@ -49,7 +50,7 @@ impl Procedure for PruneRevisions {
         let delete_next = |mut rest: Vec<_>| rest.pop().map(|revision| State::Delete { revision, rest });
         let state = match state {
             State::AwaitObserved(poll) => {
-                let is_observed = has_observed(&reply.into_daemon_set()?.set, &set);
+                let is_observed = has_observed(&reply.into_daemon_set()?.set, set.generation);
                 if is_observed { Some(State::List) } else { poll.again(now).map(State::AwaitObserved) }
             }
             State::List => delete_next(superseded(&set, reply.into_revisions()?)),

@@ -17,7 +17,7 @@ use super::rewrite_limits::{Decision, Impact, RewriteLimits};
 use super::template_state::{Finding, TemplateState};
 use crate::events::{EventRecorder, Reason};
 use crate::objects::{CachedNode, DaemonSet, NodeName, Pod};
-use crate::settings::Settings;
+use crate::settings::{OnPolicyChange, Settings};
 use crate::time::Tick;
 
 /// Each state is named for the call that it makes.
@@ -33,7 +33,7 @@ pub(super) enum Reconcile {
         rest: Vec<Arc<Pod>>,
         finding: Finding,
     },
-    /// The rewrite would leave no eligible node, so it matters where pods are running.
+    /// The rewrite takes nodes away, and whether it may be made depends on where pods are running.
     ListBoundPods(Rewrite, Decision),
     Prepare(PrepareRevision, Rewrite),
     Write(Rewrite),
@@ -47,13 +47,14 @@ pub(super) struct Rewrite {
     digest: TemplateDigest,
     /// The change, in words.
     summary: String,
+    leaves_a_node: bool,
     /// A warning that some of our entries now count as the user's.
-    adopted: Option<String>,
+    record_warning: Option<String>,
 }
 
 /// What one DaemonSet's reconciles hand on to each other.
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct History {
     limits: RewriteLimits,
     /// Nodes whose stranded pod was deleted. If the next is stranded too, deleting does not help.
     retried: BTreeSet<NodeName>,
@@ -61,7 +62,7 @@ pub(super) struct Memory {
 }
 
 pub(super) struct Context<'a> {
-    pub(super) memory: &'a mut Memory,
+    pub(super) history: &'a mut History,
     pub(super) nodes: &'a Reflector<CachedNode>,
     pub(super) settings: &'a Settings,
     pub(super) now: Tick,
@@ -99,7 +100,7 @@ impl Reconcile {
                     Self::ListUnboundPods(set, finding)
                 }
                 Break(()) => {
-                    cx.memory.retried.clear();
+                    cx.history.retried.clear();
                     return Ok(Break(finding));
                 }
             },
@@ -111,16 +112,15 @@ impl Reconcile {
             Self::DeleteStrandedPod { pod, rest, finding } => {
                 let node = pod.placement.node.clone().unwrap_or_default();
                 let message = format!("deleted {}, which as admitted could never start on {node}", pod.name);
-                cx.memory.events.record(Reason::StrandedPodDeleted, message);
-                cx.memory.retried.insert(node);
+                cx.history.events.record(Reason::StrandedPodDeleted, message);
+                cx.history.retried.insert(node);
                 return Ok(delete_next_stranded(rest, finding, cx));
             }
             Self::ListBoundPods(rewrite, decision) => {
-                if rewrite.removes_all(&reply.into_pods()?, cx) {
-                    let why = "that would remove every pod, so the template stays";
-                    return Ok(Break(rewrite.withheld(TemplateState::NoNode, Reason::NoNodeLeft, why)));
-                }
-                return rewrite.carry_out(decision, cx);
+                return match rewrite.objection(&reply.into_pods()?, cx) {
+                    Some(finding) => Ok(Break(finding)),
+                    None => rewrite.carry_out(decision, cx),
+                };
             }
             Self::Prepare(prepare, rewrite) => match prepare.advance(reply, cx.now)? {
                 Continue(prepare) => Self::Prepare(prepare, rewrite),
@@ -148,23 +148,27 @@ fn compare(stored: RawDaemonSet, next: RawDaemonSet, cx: &mut Context<'_>) -> Ne
     let digest = TemplateDigest::on(&next.json).ok_or(RewriteError::NoHook)?;
     let (before, after) = (stored.set.template.placement(), next.set.template.placement());
     let doubtful = stored.parts()?.doubtful;
-    let adopted = (!doubtful.is_empty()).then(|| Notice::Adopted(doubtful).to_string());
+    let record_warning = (!doubtful.is_empty()).then(|| Notice::Adopted(doubtful).to_string());
     // A later webhook may append to our list on every write. Dropping the record for that alone
     // would make the next apply, which brings it back, restart the pods.
-    if next.template() == stored.template() || (adopted.is_some() && before == after) {
-        cx.memory.limits.on_in_step();
+    if next.template() == stored.template() || (record_warning.is_some() && before == after) {
+        cx.history.limits.on_in_step();
         let damaged = |message| Finding::new(TemplateState::Damaged, Reason::RecordDamaged, message);
         let prune = PruneRevisions::new(&stored.set, cx.now);
-        return Ok(Continue(Reconcile::PruneInStep(prune, stored.set, adopted.map_or(Finding::CURRENT, damaged))));
+        return Ok(Continue(Reconcile::PruneInStep(
+            prune,
+            stored.set,
+            record_warning.map_or(Finding::CURRENT, damaged),
+        )));
     }
 
-    cx.memory.retried.clear();
+    cx.history.retried.clear();
     let impact = Impact::of(before, after, cx.nodes.items().values().map(|cached| &cached.node));
     let Impact { gained, lost, left } = impact;
     let summary = format!("admission adds {} (nodes gained: {gained}, lost: {lost})", next.parts()?.added);
-    let decision = cx.memory.limits.decide(&digest, impact, cx.settings.evict_delay, cx.now);
-    let rewrite = Rewrite { stored, next, digest, summary, adopted };
-    if left == 0 && lost > 0 {
+    let decision = cx.history.limits.decide(&digest, impact, cx.settings.evict_delay, cx.now);
+    let rewrite = Rewrite { stored, next, digest, summary, leaves_a_node: left > 0, record_warning };
+    if lost > 0 && (left == 0 || cx.settings.on_policy_change == OnPolicyChange::Hold) {
         Ok(Continue(Reconcile::ListBoundPods(rewrite, decision)))
     } else {
         rewrite.carry_out(decision, cx)
@@ -172,9 +176,24 @@ fn compare(stored: RawDaemonSet, next: RawDaemonSet, cx: &mut Context<'_>) -> Ne
 }
 
 impl Rewrite {
-    fn removes_all(&self, bound: &[Arc<Pod>], cx: &Context<'_>) -> bool {
-        let mut nodes = bound.iter().filter_map(|pod| cx.node_of(pod));
-        !bound.is_empty() && nodes.all(|node| self.next.set.template.placement().fit(node) == Fit::Excluded)
+    /// Why the rewrite must not be made while these pods are `bound`.
+    fn objection(&self, bound: &[Arc<Pod>], cx: &Context<'_>) -> Option<Finding> {
+        let (before, after) = (self.stored.set.template.placement(), self.next.set.template.placement());
+        let nodes = || bound.iter().filter_map(|pod| cx.node_of(pod));
+        if !self.leaves_a_node && !bound.is_empty() && nodes().all(|node| after.fit(node) == Fit::Excluded) {
+            let why = "that would remove every pod, so the template stays";
+            return Some(self.withheld(TemplateState::NoNode, Reason::NoNodeLeft, why));
+        }
+        // A pod that merely could not start on its node any more would go with the next rollout.
+        let losing = nodes().filter(|node| after.fit(node) < before.fit(node)).count();
+        (cx.settings.on_policy_change == OnPolicyChange::Hold && losing > 0).then(|| {
+            let (name, namespace) = (&self.stored.set.name, &self.stored.set.key.namespace);
+            let why = format!(
+                "that would remove running pods ({losing}), so the template stays. \
+                 Mend the rule, or remove them with `berth evict daemonset/{name} -n {namespace} --yes`"
+            );
+            self.withheld(TemplateState::Held, Reason::PodsHeld, &why)
+        })
     }
 
     fn carry_out(self, decision: Decision, cx: &Context<'_>) -> Next {
@@ -202,10 +221,10 @@ impl Rewrite {
         if written.template() == self.stored.template() {
             return Err(RewriteError::NoHook);
         }
-        cx.memory.limits.on_written(self.digest, cx.now);
-        cx.memory.events.record(Reason::TemplateRewritten, self.summary);
-        if let Some(adopted) = self.adopted {
-            cx.memory.events.record(Reason::RecordDamaged, adopted);
+        cx.history.limits.on_written(self.digest, cx.now);
+        cx.history.events.record(Reason::TemplateRewritten, self.summary);
+        if let Some(warning) = self.record_warning {
+            cx.history.events.record(Reason::RecordDamaged, warning);
         }
         Ok(Reconcile::PruneAfterWrite(PruneRevisions::new(&written.set, cx.now)))
     }
@@ -222,7 +241,8 @@ fn delete_next_stranded(
     finding: Finding,
     cx: &Context<'_>,
 ) -> ControlFlow<Finding, Reconcile> {
-    match std::iter::from_fn(|| rest.pop()).find(|pod| pod.node().is_some_and(|node| !cx.memory.retried.contains(node)))
+    match std::iter::from_fn(|| rest.pop())
+        .find(|pod| pod.node().is_some_and(|node| !cx.history.retried.contains(node)))
     {
         Some(pod) => Continue(Reconcile::DeleteStrandedPod { pod, rest, finding }),
         None => Break(finding),

@@ -8,7 +8,7 @@ use berth_cluster::{Cached, Delta, Event, Meta, Named, Reflector, Version, Versi
 use fastrand::Rng;
 
 use super::action::{Action, Reply, Task};
-use super::reconcile::{Context, Memory, Reconcile};
+use super::reconcile::{Context, History, Reconcile};
 use super::template_state::{Finding, StateHistory, TemplateState};
 use crate::objects::{CachedNode, Key, in_namespace};
 use crate::probe_schedule::{LONGEST_URGENT_RETRY, ProbeSchedule};
@@ -75,8 +75,8 @@ struct DaemonSetState {
     name: Arc<str>,
     schedule: ProbeSchedule,
     progress: Progress,
-    memory: Memory,
-    history: StateHistory,
+    history: History,
+    states: StateHistory,
 }
 
 #[derive(Default)]
@@ -100,6 +100,7 @@ pub(super) struct CompanionReconciler {
     running: BTreeSet<Key>,
     /// The DaemonSets that were due while [`MOST_RUNNING`] others were being reconciled.
     postponed: WorkQueue,
+    has_synced: bool,
     is_draining: bool,
 }
 
@@ -127,6 +128,8 @@ impl Reconciler for CompanionReconciler {
                 }
             }
         }
+        // Work goes on during later lists, as each reconcile reads afresh whatever it acts on.
+        self.has_synced |= self.nodes.is_synced() && self.enrolled.is_synced() && self.metas.is_synced();
     }
 
     fn next_task(&mut self, now: Now) -> Option<Task> {
@@ -151,7 +154,15 @@ impl Reconciler for CompanionReconciler {
             Progress::Sent(reconcile) => reconcile,
             other => return state.progress = other,
         };
-        let mut cx = Context { memory: &mut state.memory, nodes: &self.nodes, settings: &self.settings, now: now.tick };
+        self.queue.add(&task.key);
+        let is_replaced = matches!(&response, Ok(Reply::DaemonSet(read)) if read.set.key != task.key);
+        // Neither says anything about the template, so its state stays as it is.
+        if is_replaced || (response.is_err() && matches!(*reconcile, Reconcile::Get)) {
+            self.running.remove(&task.key);
+            return state.back_off(&self.settings, now.tick);
+        }
+        let mut cx =
+            Context { history: &mut state.history, nodes: &self.nodes, settings: &self.settings, now: now.tick };
         let next = response.map_err(Into::into).and_then(|reply| reconcile.advance(reply, &mut cx));
         match next.unwrap_or_else(|error| Break(error.into())) {
             Continue(reconcile) => state.progress = Progress::Ready(Box::new(reconcile)),
@@ -160,7 +171,6 @@ impl Reconciler for CompanionReconciler {
                 self.running.remove(&task.key);
             }
         }
-        self.queue.add(&task.key);
     }
 
     fn wake_at(&self) -> Option<Tick> {
@@ -168,8 +178,7 @@ impl Reconciler for CompanionReconciler {
     }
 
     fn cache_state(&self) -> CacheState {
-        let is_synced = self.nodes.is_synced() && self.enrolled.is_synced() && self.metas.is_synced();
-        if is_synced { CacheState::Synced } else { CacheState::Filling }
+        if self.has_synced { CacheState::Synced } else { CacheState::Filling }
     }
 
     fn drain(&mut self) {
@@ -194,6 +203,7 @@ impl CompanionReconciler {
             queue: WorkQueue::default(),
             running: BTreeSet::new(),
             postponed: WorkQueue::default(),
+            has_synced: false,
             is_draining: false,
         }
     }
@@ -201,7 +211,7 @@ impl CompanionReconciler {
     /// The namespace, name and state of each enrolled DaemonSet that has been reconciled.
     pub(super) fn states(&self) -> impl Iterator<Item = (&str, &str, TemplateState)> {
         let enrolled = self.sets.iter().filter(|(key, _)| self.enrolled.items().contains_key(&key.namespace));
-        enrolled.filter_map(|(key, state)| Some((&*key.namespace, &*state.name, state.history.last()?)))
+        enrolled.filter_map(|(key, state)| Some((&*key.namespace, &*state.name, state.states.last()?)))
     }
 
     fn set_changed(&mut self, delta: &Delta<DaemonSetMeta>) {
@@ -225,7 +235,7 @@ impl CompanionReconciler {
     fn task_for(&mut self, key: &Key, clock: &mut Clock) -> Option<Task> {
         let state = self.sets.get_mut(key)?;
         let task = |action| Task { key: key.clone(), name: Arc::clone(&state.name), action };
-        if let Some(event) = state.memory.events.pop(clock, self.is_draining) {
+        if let Some(event) = state.history.events.pop(clock, self.is_draining) {
             return Some(task(Action::CreateEvent(event)));
         }
         if self.is_draining {
@@ -251,15 +261,25 @@ impl CompanionReconciler {
 }
 
 impl DaemonSetState {
+    fn back_off(&mut self, settings: &Settings, now: Tick) {
+        self.schedule.on_failure(seconds(1), settings.probe_interval.min(LONGEST_URGENT_RETRY), now);
+    }
+
     fn finish(&mut self, finding: Finding, settings: &Settings, rng: &mut Rng, now: Tick) {
+        if finding.state.is_withheld() && !self.states.last().is_some_and(TemplateState::is_withheld) {
+            self.schedule.on_result_change();
+        }
         if finding.state == TemplateState::Failing {
-            self.schedule.on_failure(seconds(1), settings.probe_interval.min(LONGEST_URGENT_RETRY), now);
+            self.back_off(settings, now);
         } else {
             self.schedule.on_success(settings.probe_interval, rng, now);
+        }
+        if finding.state.is_withheld() {
+            self.schedule.hurry();
         }
         if let TemplateState::Waiting(until) = finding.state {
             self.schedule.request_by(until);
         }
-        self.history.push(finding, &mut self.memory.events);
+        self.states.push(finding, &mut self.history.events);
     }
 }

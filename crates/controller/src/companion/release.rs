@@ -64,7 +64,7 @@ impl Releaser {
         let replace = || guarded_patch(&stored.set, "/spec/template", &parts.own);
         let next = self.fetch(replace().dry_run()).await?;
         if next.template() != &parts.own {
-            return Err(RewriteError::Overtaken);
+            return Err(RewriteError::ConcurrentChange);
         }
         if !dry_run {
             if next.template() != stored.template() {

@@ -38,7 +38,7 @@ impl Impact {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Decision {
     Rewrite,
-    /// The probe result is narrower, and must stand until then.
+    /// The rewrite takes nodes away, so it waits until this time for `--evict-delay` to pass.
     WaitUntil(Tick),
     /// Something keeps reverting this very edit, or the probe result keeps changing.
     GiveUp,

@@ -12,7 +12,11 @@ use crate::runtime::{Ending, Runtime, policy_changes};
 /// Keeps templates in step until it is asked to stop or `guard` expires.
 pub(crate) async fn lead(runtime: &Runtime, guard: &LeaderGuard, metrics: &Metrics) -> Ending {
     let reconciler = CompanionReconciler::new(runtime.settings, fastrand::u64(..));
-    runtime.drive(guard, reconciler, watches(&runtime.client), &mut metrics.reporter()).await
+    match runtime.drive(guard, reconciler, watches(&runtime.client), &mut metrics.reporter()).await {
+        // Its calls are safe to repeat, so one that is still on its way is no reason to keep the lease.
+        Ending::Abandoned => Ending::Drained,
+        ending => ending,
+    }
 }
 
 async fn watches(client: &Client) -> impl Stream<Item = Change> + Unpin + use<> {

@@ -8,8 +8,10 @@ use crate::time::Tick;
 pub(super) enum TemplateState {
     /// The template agrees with admission.
     Current,
-    /// A narrower probe result must stand until then.
+    /// The rewrite takes nodes away, so it waits until this time for `--evict-delay` to pass.
     Waiting(Tick),
+    /// The rewrite would remove a running pod, and `--on-policy-change` is `hold`.
+    Held,
     /// The rewrite would remove every pod.
     NoNode,
     /// Something keeps undoing the rewrite.
@@ -21,11 +23,17 @@ pub(super) enum TemplateState {
 }
 
 impl TemplateState {
+    /// Whether a narrower probe result has yet to take effect.
+    pub(super) fn is_withheld(self) -> bool {
+        matches!(self, Self::Waiting(_) | Self::Held | Self::NoNode)
+    }
+
     /// The value of the metric's `state` label.
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::Current => "current",
             Self::Waiting(_) => "waiting",
+            Self::Held => "held",
             Self::NoNode => "no_node",
             Self::Reverted => "reverted",
             Self::Damaged => "damaged",

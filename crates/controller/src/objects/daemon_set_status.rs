@@ -14,6 +14,12 @@ pub(crate) struct Status {
     pub(crate) conditions: Vec<Condition>,
 }
 
+impl Status {
+    pub(crate) fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Counts {
@@ -34,7 +40,7 @@ pub(crate) struct Condition {
     #[serde(rename = "type")]
     pub(crate) kind: ConditionType,
     pub(crate) status: String,
-    pub(crate) reason: String,
+    pub(crate) reason: ConditionReason,
     pub(crate) message: String,
     pub(crate) last_transition_time: Option<Timestamp>,
 }
@@ -43,6 +49,28 @@ pub(crate) struct Condition {
 pub(crate) enum ConditionType {
     AdmissionAdjusted,
     AdmissionRefused,
+    PodsHeld,
+    Progressing,
+    Stalled,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum ConditionReason {
+    Probed,
+    Assumed,
+    ProbeRefused,
+    PodsRefused,
+    PolicyChanged,
+    NodesRelabelled,
+    NoEligibleNode,
+    UnknownOperator,
+    PodsHeld,
+    PodsFailing,
+    PodsNotReady,
+    NodeNotReady,
     #[default]
     #[serde(other)]
     Other,

@@ -24,6 +24,8 @@ pub(crate) struct Pod {
     pub(crate) phase: Phase,
     /// Since when the pod is ready. [`Timestamp::MAX`] if it is, but does not say since when.
     pub(crate) ready: Option<Timestamp>,
+    /// The reason in its status for which it is not ready or has ended, such as `ImagePullBackOff`.
+    pub(crate) problem: Option<Box<str>>,
     pub(crate) gate: Option<Gate>,
     pub(crate) placement: DaemonPlacement,
 }
@@ -128,16 +130,51 @@ struct SchedulingGate {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct PodStatus {
     phase: Phase,
+    reason: Option<Box<str>>,
+    #[serde(deserialize_with = "nullable")]
+    init_container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "nullable")]
+    container_statuses: Vec<ContainerStatus>,
     #[serde(deserialize_with = "nullable")]
     conditions: Vec<PodCondition>,
+}
+
+impl PodStatus {
+    fn into_problem(self) -> Option<Box<str>> {
+        let is_problem = |own: &PodCondition| match own.r#type {
+            ConditionType::DisruptionTarget => own.status == ConditionStatus::True,
+            ConditionType::PodScheduled => own.status != ConditionStatus::True,
+            ConditionType::Ready | ConditionType::Other => false,
+        };
+        let mut containers = self.init_container_statuses.into_iter().chain(self.container_statuses);
+        self.reason
+            .or_else(|| self.conditions.into_iter().filter(is_problem).find_map(|condition| condition.reason))
+            .or_else(|| containers.find_map(|container| container.state?.waiting?.reason))
+    }
+}
+
+#[derive(Deserialize)]
+struct ContainerStatus {
+    state: Option<ContainerState>,
+}
+
+#[derive(Deserialize)]
+struct ContainerState {
+    waiting: Option<Waiting>,
+}
+
+#[derive(Deserialize)]
+struct Waiting {
+    reason: Option<Box<str>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct PodCondition {
+    reason: Option<Box<str>>,
     r#type: ConditionType,
     status: ConditionStatus,
     last_transition_time: Option<Timestamp>,
@@ -146,6 +183,8 @@ struct PodCondition {
 #[derive(Default, PartialEq, Deserialize)]
 enum ConditionType {
     Ready,
+    PodScheduled,
+    DisruptionTarget,
     #[default]
     #[serde(other)]
     Other,
@@ -178,6 +217,7 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
             ready: ready
                 .filter(|ready| ready.status == ConditionStatus::True)
                 .map(|ready| ready.last_transition_time.unwrap_or(Timestamp::MAX)),
+            problem: status.into_problem(),
             gate: [Gate::Probe, Gate::Pin].into_iter().find(has),
             placement: DaemonPlacement::new(placement, meta.annotations.get(NODE_ANNOTATION).map(String::as_str)),
         }

@@ -27,7 +27,8 @@ pub(crate) trait Reporter<R: Reconciler> {
     /// The caches have been filled, and the reconciler begins to act.
     fn on_synced(&mut self) {}
 
-    fn on_success(&mut self, _task: &R::Task) {}
+    /// A call has ended, in whichever way.
+    fn on_finished(&mut self, _task: &R::Task) {}
 
     /// Called a second after anything has happened, and at most that often.
     fn report(&mut self, reconciler: &R, now: Now);
@@ -88,9 +89,7 @@ impl Runtime {
                 Some(Finished { task, response, pause }) = calls.next() => {
                     limit.pause(pause);
                     self.metrics.count_call(task.name(), response.as_ref().err().map(|failure| failure.kind));
-                    if response.is_ok() {
-                        reporter.on_success(&task);
-                    }
+                    reporter.on_finished(&task);
                     reconciler.on_response(&task, response, now());
                 }
                 Some(change) = changes.next() => reconciler.on_change(change, now()),

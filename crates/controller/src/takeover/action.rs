@@ -98,17 +98,41 @@ pub(crate) enum DeleteCause {
     Succeeded,
     /// It is unbound, and could not be bound to its node, or could be bound to another.
     Unschedulable,
-    /// The template or the node has changed so that it may not stay.
+    /// The template's selectors no longer match its node.
     Ineligible,
+    /// Its node has a taint that the template does not tolerate.
+    Tainted,
     Duplicate,
-    /// It is outdated and not available, so removing it costs the rollout nothing.
+    /// It is outdated and not ready, so removing it costs the rollout nothing.
     Broken,
     Rollout,
-    /// Only admission excludes its node, and `--on-policy-change` is `evict`.
+    /// Its node has lost a label that only admission selects.
+    Relabelled,
+    /// Admission has come to exclude its node, and `--on-policy-change` is not `hold`.
     Policy,
+    /// It was created under a probe result that did not last.
+    PolicyReverted,
 }
 
 impl DeleteCause {
+    /// The cause, as events put it.
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::Gated => "it was only there to probe admission",
+            Self::Failed => "it had failed",
+            Self::Succeeded => "it had exited",
+            Self::Unschedulable => "it could not be scheduled there",
+            Self::Ineligible => "the template does not select the node",
+            Self::Tainted => "the template does not tolerate the node's taint",
+            Self::Duplicate => "the node has another pod",
+            Self::Broken => "it was outdated and not ready",
+            Self::Rollout => "the rollout replaces it",
+            Self::Relabelled => "the node lost a label that admission selects",
+            Self::Policy => "admission's policy now excludes the node",
+            Self::PolicyReverted => "admission opened the node only for a moment",
+        }
+    }
+
     /// Whether the cause is a state that the pod may have left since we last saw it.
     pub(crate) fn needs_unchanged_pod(self) -> bool {
         matches!(self, Self::Gated | Self::Unschedulable | Self::Broken)

@@ -34,7 +34,11 @@ impl Caches {
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.items().values().map(|cached| &cached.node)
+        self.cached_nodes().map(|cached| &cached.node)
+    }
+
+    pub(crate) fn cached_nodes(&self) -> impl Iterator<Item = &CachedNode> {
+        self.nodes.items().values().map(|cached| &**cached)
     }
 
     pub(crate) fn node_names(&self) -> impl Iterator<Item = &NodeName> {

@@ -3,7 +3,8 @@
 //! Each layer uses only those below it:
 //!
 //! ```text
-//! run, stock_detector, requests, metrics   the I/O that is particular to this mode
+//! run, preflight, stock_detector, requests, metrics   the I/O that is particular to this mode
+//! forecast/      runs a reconciler on a copy, for observe mode and `berth preflight`
 //! reconciler     routes each change to the DaemonSets that it concerns
 //! daemon_set/    one DaemonSet: chooses its next call, and learns from the response
 //! status/        its counts and conditions
@@ -19,9 +20,11 @@ mod caches;
 mod context;
 mod daemon_set;
 mod desired;
+mod forecast;
 mod metrics;
 mod multiset;
 mod node;
+mod preflight;
 mod probing;
 mod reconciler;
 mod requests;
@@ -33,5 +36,7 @@ mod simulation;
 mod status;
 mod stock_detector;
 
+pub use forecast::Forecast;
 pub(crate) use metrics::Metrics;
+pub use preflight::{DaemonSetForecast, Preflight};
 pub(crate) use run::{lead, observe};

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::action::{Action, Reply, Response, Task};
 use super::caches::Caches;
 use super::context::{Context, RunState};
-use super::daemon_set::{DaemonSetState, Report};
+use super::daemon_set::{DaemonSetState, Report, Snapshot};
 use crate::objects::{CachedNode, ControllerRef, DaemonSet, Key, Pod, Revision, in_namespace};
 use crate::probe_schedule::FOLLOW_UP;
 use crate::reconciler::{CacheState, Failure, PolicyScope, Reconciler};
@@ -55,7 +55,7 @@ impl Reconciler for TakeoverReconciler {
             }
             Change::Pod(event) => {
                 let event = event.map(|pod| self.caches.intern(pod));
-                self.caches.pods.apply(event).iter().for_each(|delta| self.pod_changed(delta));
+                self.caches.pods.apply(event).iter().for_each(|delta| self.pod_changed(delta, now));
             }
             Change::Revision(event) => {
                 self.caches.revisions.apply(event).iter().for_each(|delta| self.revision_changed(delta));
@@ -116,7 +116,7 @@ impl Reconciler for TakeoverReconciler {
     }
 
     fn is_drained(&self) -> bool {
-        self.run_state == RunState::Observing || !self.sets.values().any(DaemonSetState::has_gated_pods)
+        self.run_state == RunState::Observing || !self.sets.values().any(DaemonSetState::needs_cleanup)
     }
 }
 
@@ -138,6 +138,15 @@ impl TakeoverReconciler {
         self.sets.values().filter_map(|state| Some((&**state.set(), state.report()?)))
     }
 
+    /// Whether the caches show one moment, and every DaemonSet has been probed.
+    pub(super) fn has_probed_all(&self) -> bool {
+        self.caches.is_synced() && self.reports().count() == self.sets.len()
+    }
+
+    pub(super) fn snapshot(&self, key: &Key) -> Option<Snapshot<'_>> {
+        Some(self.sets.get(key)?.snapshot(&self.caches))
+    }
+
     fn state_of(&mut self, key: &Key, now: Now) -> Option<(&mut DaemonSetState, Context<'_>)> {
         let Self { caches, settings, run_state, rng, .. } = self;
         let cx = Context { caches, settings, run_state: *run_state, rng, clock: Clock::new(now) };
@@ -149,7 +158,7 @@ impl TakeoverReconciler {
         let is_gone = response.as_ref().map_or_else(|failure| failure.kind == ErrorKind::NotFound, |_| true);
         match (&task.action, &response) {
             (Action::DeletePod(pod, _), _) if is_gone => {
-                self.caches.mark_pod_terminating(&pod.key).inspect(|delta| self.pod_changed(delta));
+                self.caches.mark_pod_terminating(&pod.key).inspect(|delta| self.pod_changed(delta, now));
             }
             (Action::DeleteRevision(revision), _) if is_gone => {
                 self.caches.mark_revision_terminating(&revision.key).inspect(|delta| self.revision_changed(delta));
@@ -157,7 +166,7 @@ impl TakeoverReconciler {
             (Action::Probe(request), _) if request.dry_run => {}
             (_, Ok(Reply::Pod(pod))) => {
                 let pod = self.caches.intern(pod.clone());
-                self.caches.pods.write_through(pod).inspect(|delta| self.pod_changed(delta));
+                self.caches.pods.write_through(pod).inspect(|delta| self.pod_changed(delta, now));
             }
             (_, Ok(Reply::Revision(revision))) => {
                 self.caches.revisions.write_through(revision.clone()).inspect(|delta| self.revision_changed(delta));
@@ -193,7 +202,7 @@ impl TakeoverReconciler {
             self.queue.add_at(&set.key, None);
         } else if self.has_synced {
             let state = self.sets.entry(set.key.clone()).or_insert_with(|| {
-                let mut state = DaemonSetState::new(set, &self.caches);
+                let mut state = DaemonSetState::new(set, &self.caches, self.settings.on_policy_change);
                 let recent = self.recent_policies.iter().filter(|(at, _)| *at + FOLLOW_UP > now.tick);
                 recent.filter(|(_, scope)| scope.covers(set)).for_each(|&(at, _)| state.policy_changed(at));
                 state
@@ -203,7 +212,7 @@ impl TakeoverReconciler {
         }
     }
 
-    fn pod_changed(&mut self, delta: &Delta<Pod>) {
+    fn pod_changed(&mut self, delta: &Delta<Pod>, now: Now) {
         let mut concerned = Vec::new();
         for pod in delta.states() {
             match &pod.controller {
@@ -213,7 +222,7 @@ impl TakeoverReconciler {
         }
         concerned.sort();
         concerned.dedup();
-        self.notify(&concerned, |state, _| state.pod_changed(delta));
+        self.notify(&concerned, |state, _| state.pod_changed(delta, now));
     }
 
     fn revision_changed(&mut self, delta: &Delta<Revision>) {

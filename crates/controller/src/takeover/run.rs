@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_cluster::lease::LeaderGuard;
-use berth_cluster::{Client, Event, Query, Resource, watch};
+use berth_cluster::{Event, Query, Resource, watch};
 use berth_placement::daemon::CANARY;
 use futures_util::{Stream, StreamExt, stream};
 
@@ -42,13 +42,13 @@ pub(crate) async fn observe(runtime: &Runtime, metrics: &Metrics) {
 
 async fn reconcile(runtime: &Runtime, guard: &LeaderGuard, metrics: &Metrics) -> Ending {
     let reconciler = TakeoverReconciler::new(runtime.settings, fastrand::u64(..));
-    let watches = watches(&runtime.client, &runtime.own_namespace);
-    runtime.drive(guard, reconciler, watches, &mut metrics.reporter(runtime.settings.mode)).await
+    let watches = watches(runtime);
+    runtime.drive(guard, reconciler, watches, &mut metrics.reporter(runtime.settings)).await
 }
 
-async fn watches(client: &Client, own_namespace: &str) -> impl Stream<Item = Change> + Unpin + use<> {
+pub(super) async fn watches(runtime: &Runtime) -> impl Stream<Item = Change> + Unpin + use<> {
+    let (client, own_namespace) = (&runtime.client, runtime.own_namespace.clone());
     let policies = policy_changes(client).await.map(Change::Policy);
-    let own_namespace = own_namespace.to_owned();
     let sets = watch::<DaemonSet>(client, Query::all(Resource::DAEMON_SETS)).filter(move |event| {
         let is_canary =
             matches!(event, Event::Applied(set) if set.name == CANARY && *set.key.namespace == own_namespace);

@@ -151,7 +151,7 @@ impl<'a> StockDetector<'a> {
                 let patch = json!({"spec": {"minReadySeconds": spec.min_ready_seconds ^ 1}});
                 Request::patch(resource, namespace, CANARY, Patch::Merge, &patch)
             }
-            Err(error) if error.is_not_found() => Request::create(resource, namespace, &manifest()),
+            Err(error) if error.is_not_found() => create_canary(own_namespace),
             Err(error) => return Err(error),
         };
         if self.guard.is_valid() {
@@ -159,6 +159,10 @@ impl<'a> StockDetector<'a> {
         }
         Ok(())
     }
+}
+
+pub(super) fn create_canary(namespace: &str) -> Request {
+    Request::create(Resource::DAEMON_SETS, Some(namespace), &manifest())
 }
 
 /// The canary meets the restricted Pod Security Standard, so that a strict namespace takes it.

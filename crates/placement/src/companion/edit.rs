@@ -42,7 +42,7 @@ impl From<&Adjustment> for Edit {
             term.match_fields.extend_from_slice(&common.match_fields);
         }
         terms.retain(|term| !term.is_empty());
-        Self { terms, tolerations: adjustment.tolerations.clone() }
+        Self { terms, tolerations: adjustment.lasting_tolerations().cloned().collect() }
     }
 }
 

@@ -50,7 +50,7 @@ enum State<E> {
     Pinned { node: String, unpinned: Placement },
     /// A pod pinned to an eligible node, after the unpinned one was refused. A policy may insist on the pin.
     PinnedOnly { node: String, refusal: E },
-    /// A pod pinned to a node that is not eligible, since none is. It shows what pinned pods do not get.
+    /// A pod pinned to a node that is not eligible, since none is. It shows which changes reach pinned pods.
     PinnedAnywhere { node: String, unpinned: Placement },
     /// A pod for another node, because the `first` pinned pod showed more than the unpinned one.
     SecondNode { node: String, first: Placement },
@@ -169,7 +169,7 @@ impl<N: Nodes + ?Sized> Transition<'_, N> {
         if let Some(node) = self.choose_node(None) {
             return self.enter(State::Pinned { node, unpinned });
         }
-        // No real pod is ever made for a node that it may not use.
+        // Only a dry run may be pinned to a node that is not eligible.
         let by_dry_run = self.findings.result.method == ProbeMethod::DryRun;
         match self.nodes.all().map(|node| &node.name).max().filter(|_| by_dry_run).cloned() {
             Some(node) => self.enter(State::PinnedAnywhere { node, unpinned }),
@@ -272,15 +272,20 @@ impl<N: Nodes + ?Sized> Transition<'_, N> {
                 // The last try goes to a node outside the admitted affinity, in case those inside are all refused.
                 (admitted.fit(node) == Fit::Eligible) != (tried.len() + 1 == MOST_NODES),
                 !self.nodes.was_refused(&node.name),
-                // A rule that follows the node would give this one something else than the first got.
+                // A webhook that goes by the node gives another result on a node that the first pod does not fit.
                 first.is_some_and(|first| first.fit(node) != Fit::Eligible),
                 *method == ProbeMethod::GatedPod && self.nodes.lacks_pod(&node.name),
             )
         };
         let untried = self.nodes.all().filter(|node| !tried.contains(&node.name));
         let candidates = untried.filter(|node| loosely.fit(node) == Fit::Eligible);
-        // Ties go by name, so that every caller chooses alike.
-        let best = candidates.max_by_key(|&node| (preference(node), &node.name))?.name.clone();
+        let candidates: Vec<_> = candidates.map(|node| (preference(node), &node.name)).collect();
+        let most = candidates.iter().map(|&(preference, _)| preference).max()?;
+        let mut names: Vec<_> = candidates.into_iter().filter(|&(own, _)| own == most).map(|(_, name)| name).collect();
+        // Ties go by name, so that every caller chooses alike. Nodes with neighbouring names are often
+        // treated alike too, so the tries go to the last, the first and the middle one.
+        let place = [names.len() - 1, 0, names.len() / 2][tried.len() % MOST_NODES];
+        let best = String::clone(names.select_nth_unstable(place).1);
         self.findings.tried.push(best.clone());
         Some(best)
     }

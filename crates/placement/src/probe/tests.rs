@@ -53,7 +53,7 @@ fn run(mut probe: Probe<&'static str>, webhook: Webhook) -> String {
 
 #[test]
 fn dry_runs_find_the_nodes_that_real_pods_may_use() {
-    let cases: [(&str, Webhook, &str); 12] = [
+    let cases: [(&str, Webhook, &str); 13] = [
         ("leaves pods alone", |_, pod| Ok(pod), "- d => [abcd] by Affinity"),
         ("selects", |_, pod| Ok(select(pod, "red")), "- b => [ab] by Affinity"),
         ("selects nothing", |_, pod| Ok(select(pod, "rde")), "- d => unchecked [] by Affinity"),
@@ -85,7 +85,7 @@ fn dry_runs_find_the_nodes_that_real_pods_may_use() {
                 Some(node) => Ok(select(pod, if node < "c" { "red" } else { "blue" })),
                 None => Ok(pod),
             },
-            "- d b => [abcd] by Affinity",
+            "- d a => [abcd] by Affinity",
         ),
         (
             "insists on a pin",
@@ -93,9 +93,14 @@ fn dry_runs_find_the_nodes_that_real_pods_may_use() {
             "- d c => [ab] by Affinity",
         ),
         (
+            "refuses the last nodes",
+            |step, pod| if step.node > Some("a") { Err("no") } else { Ok(pod) },
+            "- d a => [abcd] by Affinity",
+        ),
+        (
             "refuses every pin",
             |step, pod| if step.node.is_some() { Err("no pins") } else { Ok(pod) },
-            "- d c b => [abcd] by Affinity, but no pins",
+            "- d a c => [abcd] by Affinity, but no pins",
         ),
     ];
     for (name, webhook, expected) in cases {

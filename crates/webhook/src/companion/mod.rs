@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use berth_cluster::rbac::Permission;
 use berth_cluster::{ApiError, Client, Meta, PodTemplate, Request, Resource, dry_run};
-use berth_placement::Fit;
 use berth_placement::admission::PatchOperation;
 use berth_placement::companion::{Damaged, Edit, Parts, Signal, TemplateDigest, Write};
 use berth_placement::daemon::DaemonSpec;
 use berth_placement::policy::Mode;
+use berth_placement::{Fit, Node, Placement};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -56,6 +56,8 @@ pub(crate) enum EditError {
     TooLarge,
     #[error("admission leaves no node, which may be a mistake, so the last edit stays")]
     NoNode,
+    #[error("admission now takes nodes away, so the last edit stays until the controller has confirmed that")]
+    Narrower,
     #[error("the field manager {} is for dry runs only", Signal::Ask)]
     NotDryRun,
     #[error("companion mode changes nothing under --enforcement warn")]
@@ -153,13 +155,8 @@ impl Companion {
         if write.is_unchanged {
             return Decision { notes, ..request.store(template(&request.old).clone()) };
         }
-        let is_fatal = |edit: &Edit| {
-            !write.fallback.is_empty()
-                && !self.leaves_a_node(edit, &write.own)
-                && self.leaves_a_node(&write.fallback, &write.own)
-        };
-        let probed = self.probe(request, &write.own).await;
-        let probed = probed.and_then(|edit| if is_fatal(&edit) { Err(EditError::NoNode) } else { Ok(edit) });
+        let probed = tokio::time::timeout(PROBE_TIMEOUT, self.probe_for_user(request, &write)).await;
+        let probed = probed.unwrap_or_else(|_| Err(ApiError::timed_out().into()));
         let edit = probed.unwrap_or_else(|error| {
             notes.push(format!("Berth cannot tell yet which nodes these pods may use: {error}"));
             write.fallback
@@ -171,9 +168,29 @@ impl Companion {
         Decision { notes, ..request.store(edit.applied_to(&write.own)) }
     }
 
-    fn leaves_a_node(&self, edit: &Edit, own: &Value) -> bool {
-        DaemonSpec::new(&edit.applied_to(own)["spec"])
-            .is_ok_and(|spec| self.cache.read().nodes.values().any(|node| spec.placement().fit(node) != Fit::Excluded))
+    /// The edit for a user's new template, unless it would take nodes away for a cause that the user has not given.
+    async fn probe_for_user(&self, request: &DaemonSetWrite<'_>, write: &Write) -> Result<Edit, EditError> {
+        let edit = self.probe(request, &write.own).await?;
+        let (before, after) = (placement(&write.fallback, &write.own)?, placement(&edit, &write.own)?);
+        if !self.any_node(|node| after.fit(node) < before.fit(node)) {
+            return Ok(edit);
+        }
+        if !write.fallback.is_empty() && !self.any_node(|node| after.fit(node) != Fit::Excluded) {
+            return Err(EditError::NoNode);
+        }
+        if request.old.is_null() {
+            return Ok(edit);
+        }
+        // If the stored template would lose nodes too, a policy has changed or a webhook is away. The
+        // controller follows that after `--evict-delay` or holds the pods, and a rollout must not get round it.
+        let stored = Parts::of(template(&request.old))?;
+        let before = placement(&stored.added, &stored.own)?;
+        let after = placement(&self.probe(request, &stored.own).await?, &stored.own)?;
+        if self.any_node(|node| after.fit(node) < before.fit(node)) { Err(EditError::Narrower) } else { Ok(edit) }
+    }
+
+    fn any_node(&self, holds: impl Fn(&Node) -> bool) -> bool {
+        self.cache.read().nodes.values().any(|node| holds(node))
     }
 
     async fn probe(&self, request: &DaemonSetWrite<'_>, own: &Value) -> Result<Edit, EditError> {
@@ -193,6 +210,11 @@ impl DaemonSetWrite<'_> {
         let patch = differs.then(|| PatchOperation::Add { path: "/spec/template".into(), value: wanted });
         Decision { patch: patch.into_iter().collect(), ..Decision::default() }
     }
+}
+
+/// Where the stock controller would put the pods of the template `own` with `edit`.
+fn placement(edit: &Edit, own: &Value) -> Result<Placement, serde_json::Error> {
+    Ok(DaemonSpec::new(&edit.applied_to(own)["spec"])?.placement().clone())
 }
 
 fn template(daemon_set: &Value) -> &Value {

@@ -3,7 +3,7 @@
 use berth_inspect::{Audit, Check, Finding, Severity, count, some_of};
 
 use super::InputFlags;
-use super::terminal::{BOLD, GREEN, RED, Screen, YELLOW, plain, styled};
+use crate::commands::terminal::{BOLD, GREEN, RED, Screen, YELLOW, plain, styled};
 use crate::{Outcome, flags};
 
 const EXAMPLES: &str = "\

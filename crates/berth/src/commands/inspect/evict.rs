@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use berth_inspect::{EvictAction, EvictOptions, Evictions, PodEviction, PodResult, Reader, Target, Unchecked, count};
 
 use super::AdmissionFlags;
-use super::terminal::{BOLD, Format, GREEN, PLAIN, Progress, RED, Screen, YELLOW, plain, styled};
+use crate::commands::terminal::{BOLD, Format, GREEN, PLAIN, Progress, RED, Screen, YELLOW, plain, styled};
 use crate::{Outcome, flags};
 
 const EXAMPLES: &str = "\

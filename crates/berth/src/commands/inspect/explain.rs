@@ -5,8 +5,8 @@ use berth_inspect::{
     Explanation, Item, Method, NodeVerdict, Obstacle, Origin, Pending, Target, WorkloadPlan, count, some_of,
 };
 
-use super::terminal::{BOLD, DIM, GREEN, RED, Screen, YELLOW, plain, styled};
 use super::{InputFlags, plan};
+use crate::commands::terminal::{BOLD, DIM, GREEN, RED, Screen, YELLOW, plain, styled};
 use crate::{Outcome, flags};
 
 /// How much of each list fits on a screen of 24 lines. Without Pending pods, one more group does.

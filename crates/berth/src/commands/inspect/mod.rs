@@ -4,7 +4,6 @@ pub(crate) mod audit;
 pub(crate) mod evict;
 pub(crate) mod explain;
 pub(crate) mod plan;
-mod terminal;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -15,7 +14,7 @@ use berth_inspect::{Assumptions, Files, Inputs, Namespaces, Reader};
 use berth_manifest::Subfolders;
 use berth_placement::admission::ClusterConfig;
 
-use self::terminal::{Format, Progress};
+use super::terminal::{Format, Progress};
 use super::webhook::RuleFlags;
 use crate::flags;
 

@@ -4,7 +4,7 @@ use anyhow::{bail, ensure};
 use berth_inspect::{Change, Method, NodeSet, Plan, Target, WorkloadPlan, count, some_of};
 
 use super::InputFlags;
-use super::terminal::{BOLD, Cell, GREEN, PLAIN, RED, Screen, YELLOW, plain, styled};
+use crate::commands::terminal::{BOLD, Cell, GREEN, PLAIN, RED, Screen, YELLOW, plain, styled};
 use crate::{Outcome, flags};
 
 const EXAMPLES: &str = "\

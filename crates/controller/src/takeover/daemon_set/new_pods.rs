@@ -111,6 +111,7 @@ impl DaemonSetState {
 
     fn on_refused_pod(&mut self, node: &NodeName, message: &str, now: Tick) {
         let refused = self.nodes.count(Count::Refused);
+        self.prober.report_refused_pod();
         if self.prober.refusal().is_some() || refused == self.nodes.count(Count::Eligible) {
             self.prober.probe_before_create(self.slow_start.pause(now));
         }

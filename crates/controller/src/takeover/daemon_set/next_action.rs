@@ -14,8 +14,17 @@ use crate::takeover::node::{CallKind, Queue, Step};
 use crate::takeover::status::Observed;
 
 /// The queues of pod steps, in the order in which they are served.
-const POD_QUEUES: [Queue; 7] =
-    [Queue::Gated, Queue::Unbudgeted, Queue::Create, Queue::Surge, Queue::Replace, Queue::Retire, Queue::Evict];
+const POD_QUEUES: [Queue; 9] = [
+    Queue::Gated,
+    Queue::Unbudgeted,
+    Queue::Create,
+    Queue::Surge,
+    Queue::ReplaceUnavailable,
+    Queue::Replace,
+    Queue::Retire,
+    Queue::Evict,
+    Queue::Relabelled,
+];
 
 impl DaemonSetState {
     pub(crate) fn next_action(&mut self, cx: &mut Context<'_>) -> Option<Action> {
@@ -27,7 +36,10 @@ impl DaemonSetState {
             RunState::Observing => self.probe(cx),
             RunState::Active if !self.set.terminating => self.reconcile(cx),
             RunState::Active => self.clear_gates(cx),
-            RunState::Draining => self.clear_gates(cx).or_else(|| self.send_event(cx)),
+            RunState::Draining => self
+                .clear_gates(cx)
+                .or_else(|| self.status.clear_stalled(&self.set, &mut cx.clock).map(Action::WriteStatus))
+                .or_else(|| self.send_event(cx)),
         }?;
         self.in_flight += 1;
         Some(action)
@@ -57,8 +69,16 @@ impl DaemonSetState {
     }
 
     fn write_status(&mut self, cx: &mut Context<'_>) -> Option<Action> {
-        let probe_refusal = self.prober.refusal().filter(|_| !self.namespace_terminating);
-        let observed = Observed { set: &self.set, desired: &self.desired, nodes: &self.nodes, probe_refusal };
+        let probe_refusal = self.probe_refusal_to_report().cloned();
+        let observed = Observed {
+            set: &self.set,
+            desired: &self.desired,
+            nodes: &self.nodes,
+            caches: cx.caches,
+            settings: cx.settings,
+            probe_refusal: probe_refusal.as_ref(),
+            rollout_refusal: self.prober.refusal_of_successors().filter(|_| !self.namespace_terminating),
+        };
         self.status.next_update(observed, &mut cx.clock).map(Action::WriteStatus)
     }
 
@@ -107,8 +127,13 @@ impl DaemonSetState {
         }
         let may_create = creates > 0 && !self.namespace_terminating && self.slow_start.allows_create(&mut cx.clock);
         let budget = self.nodes.budget(self.set.strategy);
-        let is_open = |queue| budget.allows(queue) && (may_create || !matches!(queue, Queue::Create | Queue::Surge));
-        let queue = POD_QUEUES.into_iter().find(|&queue| self.nodes.queued(queue) > 0 && is_open(queue))?;
+        let mut is_open = |queue| match queue {
+            Queue::Create | Queue::Surge => may_create,
+            Queue::Relabelled => self.brake.allows_removal(&mut cx.clock),
+            _ => true,
+        };
+        let mut waiting = POD_QUEUES.into_iter().filter(|&queue| self.nodes.queued(queue) > 0);
+        let queue = waiting.find(|&queue| budget.allows(queue) && is_open(queue))?;
         self.serve(queue, cx)
     }
 

@@ -35,9 +35,9 @@ impl Nodes for ProbeNodes<'_> {
 pub(super) fn pod_summary(index: &NodeIndex, creating: u32) -> PodSummary {
     PodSummary {
         eligible_nodes: index.count(Count::Eligible),
-        lacking: index.count(Count::Eligible) - index.count(Count::Scheduled),
-        available: index.count(Count::Serving),
-        disallowed: index.count(Count::Disallowed),
+        unfinished: index.count(Count::Eligible) - index.count(Count::Updated),
+        running: index.count(Count::Ready) + index.count(Count::Misscheduled),
+        held: index.count(Count::Held),
         creating,
     }
 }

@@ -1,7 +1,15 @@
-//! How one DaemonSet stands, for logs and metrics.
+//! How one DaemonSet stands, for logs, metrics and forecasts.
+
+use std::sync::Arc;
+
+use berth_placement::Adjustment;
 
 use super::state::DaemonSetState;
-use crate::takeover::node::{Count, Queue};
+use crate::objects::Pod;
+use crate::reconciler::Failure;
+use crate::takeover::caches::Caches;
+use crate::takeover::desired::DesiredState;
+use crate::takeover::node::{Count, NodeIndex, Queue};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Report {
@@ -12,6 +20,7 @@ pub(crate) struct Report {
     pub(crate) added: u32,
     pub(crate) refused: u32,
     pub(crate) misscheduled: u32,
+    pub(crate) held: u32,
     /// Creates that wait for neither a budget nor a back-off.
     pub(crate) to_create: u32,
     /// Deletions that wait for neither a budget nor a back-off.
@@ -20,7 +29,47 @@ pub(crate) struct Report {
     pub(crate) probe_refusal: Option<String>,
 }
 
+/// What is known of one DaemonSet at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Snapshot<'a> {
+    pub(crate) caches: &'a Caches,
+    pub(crate) desired: &'a DesiredState,
+    nodes: &'a NodeIndex,
+    /// The refusal that a new pod would meet, if any.
+    pub(crate) refusal: Option<&'a Failure>,
+}
+
+impl<'a> Snapshot<'a> {
+    pub(crate) fn adjustment(self) -> &'a Adjustment {
+        self.desired.latest.nodes.admitted.adjustment()
+    }
+
+    pub(crate) fn pods(self) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.nodes.pods()
+    }
+
+    pub(crate) fn held_nodes(self) -> impl Iterator<Item = &'a str> {
+        self.nodes.names(Count::Held)
+    }
+
+    /// Whether each eligible node has an updated pod, no other node has any, and no step is queued.
+    pub(crate) fn is_settled(self) -> bool {
+        let count = |count| self.nodes.count(count);
+        self.nodes.is_idle() && count(Count::Updated) == count(Count::Eligible) && count(Count::Misscheduled) == 0
+    }
+
+    /// A number that changes whenever the snapshot may have.
+    pub(crate) fn version(self) -> u64 {
+        self.nodes.plans_made()
+    }
+}
+
 impl DaemonSetState {
+    pub(crate) fn snapshot<'a>(&'a self, caches: &'a Caches) -> Snapshot<'a> {
+        let refusal = self.prober.refusal().or(self.prober.refusal_of_successors());
+        Snapshot { caches, desired: &self.desired, nodes: &self.nodes, refusal }
+    }
+
     /// `None` until the first probe has ended.
     pub(crate) fn report(&self) -> Option<Report> {
         let eligible = &self.desired.latest.nodes;
@@ -30,10 +79,11 @@ impl DaemonSetState {
             added: eligible.added.total(),
             refused: self.nodes.count(Count::Refused),
             misscheduled: self.nodes.count(Count::Misscheduled),
+            held: self.nodes.count(Count::Held),
             to_create: self.nodes.queued(Queue::Create),
             to_delete: self.nodes.queued_deletions(Queue::Unbudgeted),
             adjustment: eligible.describe().map(|(summary, cause)| format!("{summary}: {cause}")),
-            probe_refusal: self.prober.refusal().map(ToString::to_string),
+            probe_refusal: self.probe_refusal_to_report().map(ToString::to_string),
         })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use berth_cluster::ErrorKind;
 
+use super::earlier_result;
 use super::new_pods::PIN_UNDONE;
 use super::probe_inputs::{ProbeNodes, pod_summary};
 use super::state::DaemonSetState;
@@ -23,13 +24,7 @@ impl DaemonSetState {
         self.namespace_terminating |= failure.is_some_and(|failure| failure.kind == ErrorKind::NamespaceTerminating);
         self.replan(cx);
         match action {
-            Action::Probe(_) => {
-                self.node_scans = 0;
-                let nodes = ProbeNodes { caches: cx.caches, index: &self.nodes };
-                if self.prober.on_response(response, &nodes, pod_summary(&self.nodes, self.slow_start.creating), cx) {
-                    self.reset_create_backoff();
-                }
-            }
+            Action::Probe(_) => self.on_probe_response(response, cx),
             Action::CreatePod(request) => self.on_create_response(request, response, cx),
             Action::EditPod(pod, edit) => self.on_edit_response(pod, edit, response, now),
             Action::DeletePod(pod, cause) => self.on_delete_response(pod, *cause, response, now),
@@ -50,6 +45,21 @@ impl DaemonSetState {
             }
             // An event is not worth a second try.
             Action::CreateEvent(_) => {}
+        }
+    }
+
+    fn on_probe_response(&mut self, response: &Response, cx: &mut Context<'_>) {
+        self.node_scans = 0;
+        let was_probed = self.prober.cached().was_probed();
+        let nodes = ProbeNodes { caches: cx.caches, index: &self.nodes };
+        if self.prober.on_response(response, &nodes, pod_summary(&self.nodes, self.slow_start.creating), cx) {
+            self.reset_create_backoff();
+        }
+        let (old, new) = (self.desired.latest.nodes.admitted.adjustment(), &self.prober.cached().result.adjustment);
+        if old != new {
+            let (change, times) =
+                ((was_probed.then(|| old.clone()), new), (cx.now(), cx.now() + cx.settings.evict_delay));
+            self.earlier_result = earlier_result::on_change(self.earlier_result.take(), change, &mut self.nodes, times);
         }
     }
 
@@ -105,6 +115,7 @@ impl DaemonSetState {
             }
             _ => {}
         }
-        self.events.aggregate(Reason::SuccessfulDelete, format!("Deleted pod: {}", pod.name), now);
+        let message = format!("Deleted pod: {} on node {node}, as {}", pod.name, cause.describe());
+        self.events.aggregate_by(Reason::SuccessfulDelete, cause.describe(), message, now);
     }
 }

@@ -2,23 +2,27 @@
 
 use std::sync::Arc;
 
-use berth_cluster::Delta;
+use berth_cluster::{Delta, ErrorKind, Refusal};
 use berth_placement::Node;
 
 use super::adoption::Adoption;
+use super::earlier_result::EarlierResult;
 use super::probe_inputs::first_result;
+use super::relabel_brake::RelabelBrake;
 use super::slow_start::SlowStart;
 use crate::events::EventRecorder;
-use crate::objects::{ControllerRef, DaemonSet, NodeName, Pod, Revision, in_namespace};
+use crate::objects::{ConditionReason, ConditionType, ControllerRef, DaemonSet, NodeName, Pod, Revision, in_namespace};
+use crate::reconciler::Failure;
+use crate::settings::OnPolicyChange;
 use crate::takeover::caches::Caches;
 use crate::takeover::context::Context;
-use crate::takeover::desired::DesiredState;
-use crate::takeover::node::{Count, NodeIndex};
+use crate::takeover::desired::{DesiredState, Inputs};
+use crate::takeover::node::{Count, Mark, NodeIndex, node_of};
 use crate::takeover::probing::Prober;
 use crate::takeover::revisions::Revisions;
 use crate::takeover::serial_retry::SerialRetry;
 use crate::takeover::status::StatusWriter;
-use crate::time::{Backoff, Tick};
+use crate::time::{Backoff, Now, Tick};
 
 pub(crate) struct DaemonSetState {
     pub(super) set: Arc<DaemonSet>,
@@ -26,6 +30,8 @@ pub(crate) struct DaemonSetState {
     pub(super) revision_writes: SerialRetry,
     /// The prober of the latest revision.
     pub(super) prober: Prober,
+    pub(super) earlier_result: Option<EarlierResult>,
+    pub(super) brake: RelabelBrake,
     pub(super) desired: DesiredState,
     pub(super) nodes: NodeIndex,
     pub(super) slow_start: SlowStart,
@@ -40,7 +46,7 @@ pub(crate) struct DaemonSetState {
 }
 
 impl DaemonSetState {
-    pub(crate) fn new(set: &Arc<DaemonSet>, caches: &Caches) -> Self {
+    pub(crate) fn new(set: &Arc<DaemonSet>, caches: &Caches, on_policy_change: OnPolicyChange) -> Self {
         let mut revisions = Revisions::default();
         revisions.refresh(set, caches);
         let mut nodes = NodeIndex::default();
@@ -48,16 +54,21 @@ impl DaemonSetState {
         pods.for_each(|(_, pod)| nodes.update_pod(None, Some(pod)));
         nodes.invalidate(caches);
         let prober = Prober::new(&set.template, first_result(&set.template, &revisions, &nodes));
+        let held = set.status.condition(ConditionType::PodsHeld);
+        let holds_relabelled = held.is_some_and(|held| held.reason == ConditionReason::NodesRelabelled);
+        let inputs = Inputs { set, hashes: &revisions.hashes, prober: &prober, on_policy_change, holds_relabelled };
         Self {
             set: Arc::clone(set),
-            desired: DesiredState::new(set, &revisions.hashes, &prober, caches),
+            desired: DesiredState::new(inputs, caches),
+            earlier_result: None,
+            brake: if holds_relabelled { RelabelBrake::Holding } else { RelabelBrake::Idle },
             revisions,
             revision_writes: SerialRetry::default(),
             prober,
             nodes,
             slow_start: SlowStart::default(),
             adoption: Adoption::default(),
-            status: StatusWriter::default(),
+            status: StatusWriter::new(set),
             events: EventRecorder::default(),
             in_flight: 0,
             namespace_terminating: false,
@@ -69,8 +80,9 @@ impl DaemonSetState {
         &self.set
     }
 
-    pub(crate) fn has_gated_pods(&self) -> bool {
-        self.nodes.count(Count::Gated) > 0
+    /// Whether stopping now would leave something that the stock controller would never clear.
+    pub(crate) fn needs_cleanup(&self) -> bool {
+        self.nodes.count(Count::Gated) > 0 || self.set.status.condition(ConditionType::Stalled).is_some()
     }
 
     pub(crate) fn set_changed(&mut self, set: &Arc<DaemonSet>, caches: &Caches) {
@@ -85,7 +97,7 @@ impl DaemonSetState {
             self.reset_create_backoff();
         }
         if old.generation != set.generation {
-            self.nodes.reset_all_retries(|retries| retries.failed_pods = Backoff::NONE);
+            self.nodes.reset_all_retries(|retries| (retries.failed_pods, retries.short_lived) = (Backoff::NONE, None));
         }
     }
 
@@ -93,19 +105,24 @@ impl DaemonSetState {
         let eligible = &mut self.desired.latest.nodes;
         // Nodes are often relabelled because a policy has changed, and not every such change can be watched.
         let [was_out, is_out] = [old, new].map(|node| node.is_some_and(|node| eligible.is_deselected(node)));
-        if is_out && !was_out && self.nodes.get(name).is_some_and(|state| !state.is_vacant()) {
+        let state = self.nodes.get_mut(name);
+        if is_out && !was_out && old.is_some() && !state.is_vacant() {
+            state.mark = Some(Mark::LostLabel);
             self.prober.reconfirm(now);
+            self.brake.on_relabel(now);
+        } else if was_out && !is_out {
+            state.mark = None;
         }
+        state.reset_retries(|retries| retries.creates = Backoff::NONE);
         let was_empty = eligible.is_empty();
         eligible.update(old, new);
         if eligible.is_empty() != was_empty {
             self.nodes.invalidate(caches);
         }
-        self.nodes.get_mut(name).reset_retries(|retries| retries.creates = Backoff::NONE);
     }
 
     /// Returns whether the pod concerns this DaemonSet.
-    pub(crate) fn pod_changed(&mut self, delta: &Delta<Pod>) -> bool {
+    pub(crate) fn pod_changed(&mut self, delta: &Delta<Pod>, now: Now) -> bool {
         let [old, new] = [delta.old(), delta.new()].map(|pod| pod.filter(|pod| claims(&self.set, pod)));
         let is_orphan = |pod: &Arc<Pod>| pod.controller == ControllerRef::None;
         if new.is_some_and(is_orphan) && !old.is_some_and(is_orphan) {
@@ -114,6 +131,12 @@ impl DaemonSetState {
         // A pod that is gone frees quota, which may be what held creates back.
         if old.is_some_and(|pod| pod.is_bound()) && new.is_none() {
             self.slow_start.resume();
+        }
+        // A gated pod that is not let through has a back-off of its own.
+        if let Some(live) =
+            old.filter(|old| old.is_live() && old.gate.is_none() && !new.is_some_and(|new| new.is_live()))
+        {
+            self.nodes.get_mut(&node_of(live)).on_pod_ended(live, delta.new().map(|ended| &**ended), now);
         }
         self.nodes.update_pod(old, new);
         old.or(new).is_some()
@@ -145,11 +168,40 @@ impl DaemonSetState {
 
     /// Brings the desired state and each node's plan up to date.
     pub(super) fn replan(&mut self, cx: &mut Context<'_>) {
-        if !self.desired.is_up_to_date(&self.set, &self.revisions.hashes, &self.prober) {
-            self.desired = DesiredState::new(&self.set, &self.revisions.hashes, &self.prober, cx.caches);
+        self.plan_nodes(cx);
+        let count = |count| self.nodes.count(count);
+        let pods = count(Count::Scheduled) + count(Count::Misscheduled);
+        let may_hold = cx.settings.on_policy_change != OnPolicyChange::Evict;
+        // Until the first probe has ended, it is not known which nodes count as relabelled.
+        if self.prober.has_probed() {
+            self.brake.update(count(Count::Relabelled), pods, may_hold, cx.now());
+        }
+        if self.desired.holds_relabelled != (self.brake == RelabelBrake::Holding) {
+            self.plan_nodes(cx);
+        }
+    }
+
+    fn plan_nodes(&mut self, cx: &mut Context<'_>) {
+        let inputs = Inputs {
+            set: &self.set,
+            hashes: &self.revisions.hashes,
+            prober: &self.prober,
+            on_policy_change: cx.settings.on_policy_change,
+            holds_relabelled: self.brake == RelabelBrake::Holding,
+        };
+        if !self.desired.is_up_to_date(inputs) {
+            self.desired = DesiredState::new(inputs, cx.caches);
             self.nodes.invalidate(cx.caches);
         }
         self.nodes.replan(&self.desired, cx.caches, &mut cx.clock);
+    }
+
+    /// Why the last probe gave no result. A full quota is no cause for alarm while no pod is lacking.
+    pub(super) fn probe_refusal_to_report(&self) -> Option<&Failure> {
+        let is_lacking = self.nodes.count(Count::Scheduled) < self.nodes.count(Count::Eligible);
+        let is_harmless =
+            |refusal: &Failure| matches!(refusal.kind, ErrorKind::Refused(Refusal::QuotaExceeded)) && !is_lacking;
+        self.prober.refusal().filter(|refusal| !self.namespace_terminating && !is_harmless(refusal))
     }
 }
 

@@ -3,4 +3,4 @@
 mod eligible_nodes;
 mod state;
 
-pub(super) use state::{DesiredRevision, DesiredState};
+pub(super) use state::{DesiredRevision, DesiredState, Inputs};

@@ -7,8 +7,9 @@ use berth_placement::probe::Pin;
 
 use super::eligible_nodes::EligibleNodes;
 use crate::objects::{DaemonSet, GENERATION_LABEL, Pod, Template};
+use crate::settings::OnPolicyChange;
 use crate::takeover::caches::Caches;
-use crate::takeover::probing::{Confidence, Prober};
+use crate::takeover::probing::{Admission, Confidence, Prober};
 use crate::takeover::revisions::RevisionHashes;
 use crate::time::Clock;
 
@@ -18,6 +19,9 @@ pub(crate) struct DesiredState {
     pub(crate) hashes: RevisionHashes,
     /// The revision of the DaemonSet's present template.
     pub(crate) latest: DesiredRevision,
+    pub(crate) on_policy_change: OnPolicyChange,
+    /// Whether so many nodes have lost a label that only admission selects that their pods are held.
+    pub(crate) holds_relabelled: bool,
 }
 
 /// A revision that nodes are to run, and what its probes say.
@@ -27,10 +31,24 @@ pub(crate) struct DesiredRevision {
     pub(crate) nodes: EligibleNodes,
     pub(crate) pin: Pin,
     pub(crate) confidence: Confidence,
+    /// Whether probes have given this result for `--evict-delay`.
+    pub(crate) has_lasted: bool,
+    pub(crate) admission: Admission,
+}
+
+/// What a [`DesiredState`] is made from.
+#[derive(Clone, Copy)]
+pub(crate) struct Inputs<'a> {
+    pub(crate) set: &'a Arc<DaemonSet>,
+    pub(crate) hashes: &'a RevisionHashes,
+    pub(crate) prober: &'a Prober,
+    pub(crate) on_policy_change: OnPolicyChange,
+    pub(crate) holds_relabelled: bool,
 }
 
 impl DesiredState {
-    pub(crate) fn new(set: &Arc<DaemonSet>, hashes: &RevisionHashes, prober: &Prober, caches: &Caches) -> Self {
+    pub(crate) fn new(inputs: Inputs<'_>, caches: &Caches) -> Self {
+        let Inputs { set, hashes, prober, on_policy_change, holds_relabelled } = inputs;
         let (template, known) = (prober.template(), prober.cached());
         let latest = DesiredRevision {
             template: Arc::clone(template),
@@ -38,16 +56,19 @@ impl DesiredState {
             nodes: EligibleNodes::new(template, &known.result.adjustment, caches),
             pin: known.result.pin,
             confidence: known.confidence,
+            has_lasted: known.has_lasted,
+            admission: prober.admission(),
         };
-        Self { set: Arc::clone(set), hashes: hashes.clone(), latest }
+        Self { set: Arc::clone(set), hashes: hashes.clone(), latest, on_policy_change, holds_relabelled }
     }
 
     /// Whether [`Self::new`] would give the same for these inputs.
-    pub(crate) fn is_up_to_date(&self, set: &DaemonSet, hashes: &RevisionHashes, prober: &Prober) -> bool {
+    pub(crate) fn is_up_to_date(&self, Inputs { set, hashes, prober, holds_relabelled, .. }: Inputs<'_>) -> bool {
         let (latest, known) = (&self.latest, prober.cached());
         (self.set.generation, self.set.template_generation()) == (set.generation, set.template_generation())
-            && self.hashes == *hashes
-            && (latest.confidence, latest.pin) == (known.confidence, known.result.pin)
+            && (&self.hashes, self.holds_relabelled) == (hashes, holds_relabelled)
+            && (latest.confidence, latest.has_lasted) == (known.confidence, known.has_lasted)
+            && (latest.pin, latest.admission) == (known.result.pin, prober.admission())
             && *latest.nodes.admitted.adjustment() == known.result.adjustment
     }
 

@@ -1,7 +1,7 @@
 //! Counts of nodes, kept up to date one node at a time.
 
 /// Something that is true or false of one DaemonSet on one node, and is summed over all nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Count {
     /// A pod may start on the node.
     Eligible,
@@ -13,24 +13,46 @@ pub(crate) enum Count {
     Available,
     /// The node is eligible and its pod is of the latest revision.
     Updated,
+    /// The node is eligible and its pod is updated and available.
+    Done,
+    /// The node is eligible, and has no pod or one that is not ready.
+    Waiting,
+    /// The node's pods keep ending, so its next one is delayed.
+    Failing,
     /// The node is not eligible and has a pod.
     Misscheduled,
+    /// The node is not eligible, and has an outdated pod that is held or that a rollout has yet to remove.
+    OutdatedElsewhere,
+    /// The node counts as [`Self::OutdatedElsewhere`], and that pod is ready.
+    ReadyElsewhere,
+    /// The node counts as [`Self::OutdatedElsewhere`], and that pod is available.
+    AvailableElsewhere,
     /// The node uses up one of `maxUnavailable`.
     Unavailable,
+    /// The node is unavailable only because its outdated pod has not been ready for `minReadySeconds`.
+    OutdatedJustReady,
     /// The node uses up one of `maxSurge`.
     Surging,
-    /// The node has an available pod, whether or not it is eligible.
+    /// The node has an available pod, and is eligible or will lose that pod to a rollout.
     Serving,
     /// The node is not eligible, and its pod is being deleted.
     Leaving,
-    /// Nothing but the probe's result excludes the node, and it has a pod.
-    Disallowed,
+    /// The node's pod is held.
+    Held,
+    /// The node's pod is held and outdated.
+    HeldOutdated,
+    /// The node's pod is held and outdated, and waiting will not end that.
+    NeedsPerson,
+    /// The node has a pod, and has lost a label that only admission selects.
+    Relabelled,
     /// One of our scheduling gates holds a pod for the node.
     Gated,
     /// The node lacks a good pod, because admission refused the last one or made it useless.
     Refused,
 }
 
+/// The counts whose nodes are named in conditions.
+pub(super) const NAMED: [Count; 4] = [Count::Waiting, Count::Failing, Count::Held, Count::Refused];
 const COUNTS: usize = Count::Refused as usize + 1;
 
 /// The counts that one node is part of.
@@ -40,6 +62,10 @@ pub(super) struct CountSet(u32);
 impl CountSet {
     pub(super) fn with(self, count: Count, holds: bool) -> Self {
         Self(self.0 | u32::from(holds) << count as u32)
+    }
+
+    pub(super) fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub(super) fn has(self, count: Count) -> bool {

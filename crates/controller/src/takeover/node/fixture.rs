@@ -12,16 +12,18 @@ use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
 use super::index::NodeIndex;
-use super::state::CallKind;
+use super::state::{CallKind, Mark, NodeState};
 use super::step::{Queue, Step};
-use crate::objects::{DaemonSet, HASH_LABEL, Strategy};
+use crate::objects::{DaemonSet, HASH_LABEL, Pod, Strategy};
+use crate::settings::OnPolicyChange;
 use crate::takeover::caches::Caches;
-use crate::takeover::desired::DesiredState;
-use crate::takeover::probing::{CachedResult, Confidence, Prober};
+use crate::takeover::desired::{DesiredState, Inputs};
+use crate::takeover::probing::{Admission, CachedResult, Confidence, Prober};
 use crate::takeover::revisions::Revisions;
 use crate::time::{Clock, Now, Tick, seconds};
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
+const PRESENT: Now = Now { tick: Tick(seconds(10)), wall: NOW };
 
 pub(super) struct Fixture {
     pub(super) index: NodeIndex,
@@ -33,7 +35,7 @@ fn has(words: &str, word: &str) -> bool {
 }
 
 impl Fixture {
-    /// `settings` holds a strategy (`unavailable=N`, `surge=N` or `OnDelete`) and may say `unconfirmed` or `lasting`.
+    /// `settings` holds a strategy (`unavailable=N`, `surge=N` or `OnDelete`), `keep` or `evict`, and words on the probe.
     pub(super) fn new(settings: &str, nodes: &[&str]) -> Self {
         let (set, mut caches, mut index) = (Arc::new(daemon_set(settings)), Caches::default(), NodeIndex::default());
         for (number, description) in nodes.iter().enumerate() {
@@ -44,32 +46,35 @@ impl Fixture {
             for (age, words) in pods.split(',').filter(|words| !words.is_empty()).enumerate() {
                 index.update_pod(None, Some(&Arc::new(from_value(pod(&set, &name, age, words)).unwrap())));
             }
-            let state = index.get_mut(&name.as_str().into());
-            for (word, call) in [("unanswered-create", CallKind::Create), ("unanswered-delete", CallKind::Delete)] {
-                if has(words, word) {
-                    state.on_unanswered(
-                        call,
-                        &format!("{name}-{}", u8::from(call == CallKind::Create) * 9),
-                        Tick::ZERO,
-                    );
-                }
-            }
-        }
-        let adjustment = Adjustment { node_selector: [("pool".into(), "red".into())].into(), ..Adjustment::default() };
-        let mut known = CachedResult::saved(ProbeResult { adjustment, ..ProbeResult::default() });
-        if !has(settings, "unconfirmed") {
-            known.confidence = if has(settings, "lasting") { Confidence::Lasting } else { Confidence::Confirmed };
+            remember(index.get_mut(&name.as_str().into()), &set, &name, words);
         }
         let mut revisions = Revisions::default();
         revisions.refresh(&set, &caches);
-        let desired = DesiredState::new(&set, &revisions.hashes, &Prober::new(&set.template, known), &caches);
-        index.replan(&desired, &caches, &mut Clock::new(Now { tick: Tick(seconds(10)), wall: NOW }));
+        let on_policy_change = [("keep", OnPolicyChange::Keep), ("evict", OnPolicyChange::Evict)].into_iter();
+        let inputs = Inputs {
+            set: &set,
+            hashes: &revisions.hashes,
+            prober: &Prober::new(&set.template, probe_result(settings)),
+            on_policy_change: on_policy_change
+                .filter(|(word, _)| has(settings, word))
+                .fold(OnPolicyChange::Hold, |_, own| own.1),
+            holds_relabelled: has(settings, "braked"),
+        };
+        let mut desired = DesiredState::new(inputs, &caches);
+        for (word, admission) in [("refused", Admission::Refuses), ("quota", Admission::Unknown)] {
+            if has(settings, word) {
+                (desired.latest.admission, desired.latest.confidence) = (admission, Confidence::Unconfirmed);
+            }
+        }
+        index.replan(&desired, &caches, &mut Clock::new(PRESENT));
         Self { index, strategy: set.strategy }
     }
 
     /// The first node's next step and its queue, such as `Replace: delete 0 for Rollout`. Pods go by position.
     pub(super) fn step(&self) -> String {
-        let Some((queue, step)) = self.index.step_of("n0") else { return "nothing".into() };
+        let Some((queue, step)) = self.index.step_of("n0") else {
+            return self.index.hold_reason("n0").map_or("nothing".into(), |reason| format!("held for {reason:?}"));
+        };
         match step {
             Step::Create => format!("{queue:?}: create"),
             Step::Edit(pod, edit) => format!("{queue:?}: {edit:?} {}", &pod.name[3..]),
@@ -82,6 +87,33 @@ impl Fixture {
     }
 }
 
+/// Puts into a node's state what its words say has happened there.
+fn remember(state: &mut NodeState, set: &DaemonSet, name: &str, words: &str) {
+    let young = Pod { created: NOW, ..from_value(pod(set, name, 0, "")).unwrap() };
+    for word in words.split(' ') {
+        match word {
+            "unanswered-create" => state.on_unanswered(CallKind::Create, "another", Tick::ZERO),
+            "unanswered-delete" => state.on_unanswered(CallKind::Delete, &young.name, Tick::ZERO),
+            "backing-off" => state.retries_mut().failed_pods.until = Tick::NEVER,
+            "lost-two" => (0..2).for_each(|_| state.on_pod_ended(&young, None, PRESENT)),
+            "lost-three" => (0..3).for_each(|_| state.on_pod_ended(&young, None, PRESENT)),
+            "lost-label" => state.mark = Some(Mark::LostLabel),
+            "opened-briefly" => state.mark = Some(Mark::OpenedBriefly),
+            _ => {}
+        }
+    }
+}
+
+fn probe_result(settings: &str) -> CachedResult {
+    let adjustment = Adjustment { node_selector: [("pool".into(), "red".into())].into(), ..Adjustment::default() };
+    let mut result = CachedResult::saved(ProbeResult { adjustment, ..ProbeResult::default() });
+    result.has_lasted = has(settings, "lasted");
+    if !has(settings, "unconfirmed") {
+        result.confidence = Confidence::Confirmed;
+    }
+    result
+}
+
 fn daemon_set(settings: &str) -> DaemonSet {
     let amount = |name: &str| {
         let text = settings.split(' ').find_map(|word| word.strip_prefix(name))?;
@@ -91,7 +123,9 @@ fn daemon_set(settings: &str) -> DaemonSet {
         "type": if has(settings, "OnDelete") { "OnDelete" } else { "RollingUpdate" },
         "rollingUpdate": {"maxUnavailable": amount("unavailable="), "maxSurge": amount("surge=")},
     });
-    let template = json!({"metadata": {"labels": {"app": "agent"}}, "spec": {"nodeSelector": {"disk": "fast"}}});
+    let tolerations = has(settings, "unknown-operator").then(|| [json!({"key": "fence", "operator": "Near"})]);
+    let spec = json!({"nodeSelector": {"disk": "fast"}, "tolerations": tolerations});
+    let template = json!({"metadata": {"labels": {"app": "agent"}}, "spec": spec});
     let selector = json!({"matchLabels": {"app": "agent"}});
     let spec = json!({"selector": selector, "template": template, "updateStrategy": strategy, "minReadySeconds": 60});
     from_value(json!({"metadata": {"name": "agent", "uid": "set"}, "spec": spec})).unwrap()
@@ -128,6 +162,9 @@ fn pod(set: &DaemonSet, node: &str, position: usize, words: &str) -> Value {
             "affinity": (!is("unpinned")).then_some(pin),
             // A pod that is `unconfined` was admitted before the policy was there.
             "nodeSelector": if is("unconfined") { json!({"disk": "fast"}) } else { json!({"disk": "fast", "pool": "red"}) },
+            "tolerations": (is("tolerates") || is("tolerates-briefly")).then(|| {
+                [json!({"key": "fence", "operator": "Exists", "tolerationSeconds": is("tolerates-briefly").then_some(2)})]
+            }),
             "schedulingGates": is("gated").then(|| [json!({"name": "berth.dev/pin"})]),
         },
         "status": {

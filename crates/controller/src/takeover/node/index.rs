@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use super::counts::{Count, Totals};
+use super::counts::{Count, NAMED, Totals};
 use super::plan::{NodePlan, plan_node};
 use super::rollout_budget::RolloutBudget;
-use super::state::{NodeState, Retries};
+use super::standing::HoldReason;
+use super::state::{Mark, NodeState, Retries};
 use super::step::{Queue, QueuedStep, Step};
 use crate::objects::{Gate, NodeName, Pod, Strategy};
 use crate::takeover::caches::Caches;
@@ -20,7 +21,7 @@ use crate::time::{Clock, Tick};
 
 #[derive(Default)]
 pub(crate) struct NodeIndex {
-    /// Only nodes that are eligible or have pods are here. Pods without a node are under "".
+    /// Only nodes that are eligible, have pods or had some just now are here. Pods without a node are under "".
     nodes: BTreeMap<NodeName, (NodeState, NodePlan)>,
     /// The nodes whose plan may be out of date.
     dirty: BTreeSet<NodeName>,
@@ -28,7 +29,8 @@ pub(crate) struct NodeIndex {
     /// The node that each queue served last, so that a node which keeps failing cannot stay first.
     cursors: BTreeMap<Queue, NodeName>,
     wake_ups: BTreeSet<(Tick, NodeName)>,
-    refused: BTreeSet<NodeName>,
+    named: BTreeMap<Count, BTreeSet<NodeName>>,
+    plans_made: u64,
     totals: Totals,
     /// The hash labels of the pods.
     hashes: Multiset,
@@ -77,10 +79,22 @@ impl NodeIndex {
         self.nodes.values().flat_map(|(state, _)| &state.pods)
     }
 
-    /// The first refused node, and the refusal.
-    pub(crate) fn first_refusal(&self) -> Option<(&str, &str)> {
-        let node = self.refused.first()?;
-        Some((node, self.get(node)?.retries().refusal.as_deref()?))
+    pub(crate) fn states(&self) -> impl Iterator<Item = (&NodeName, &NodeState)> {
+        self.nodes.iter().map(|(name, (state, _))| (name, state))
+    }
+
+    /// The nodes of one of the [`NAMED`] counts, sorted.
+    pub(crate) fn names(&self, count: Count) -> impl Iterator<Item = &str> {
+        self.named.get(&count).into_iter().flatten().map(|name| &**name)
+    }
+
+    pub(crate) fn hold_reason(&self, node: &str) -> Option<HoldReason> {
+        self.nodes.get(node)?.1.hold
+    }
+
+    /// How many plans have been made, which tells whether anything may have changed.
+    pub(crate) fn plans_made(&self) -> u64 {
+        self.plans_made
     }
 
     /// The node whose turn it is in `queue`, and its step.
@@ -110,6 +124,11 @@ impl NodeIndex {
         self.dirty.extend(self.nodes.keys().cloned());
     }
 
+    pub(crate) fn set_marks(&mut self, mark: impl Fn(&NodeName, &NodeState) -> Option<Mark>) {
+        self.nodes.iter_mut().for_each(|(name, (state, _))| state.mark = mark(name, state));
+        self.dirty.extend(self.nodes.keys().cloned());
+    }
+
     /// Follows one pod's change.
     pub(crate) fn update_pod(&mut self, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
         self.hashes.replace(old.and_then(|pod| pod.hash()), new.and_then(|pod| pod.hash()));
@@ -127,10 +146,11 @@ impl NodeIndex {
         self.dirty.extend(due.map(|(_, node)| Arc::clone(node)));
         while let Some(node) = self.dirty.pop_first() {
             let (state, plan) = self.nodes.entry(Arc::clone(&node)).or_default();
-            state.resolve_unanswered(clock.now.tick);
+            state.expire(clock.now.tick);
+            self.plans_made += 1;
             let new = plan_node(state, caches.node(&node), desired, clock.now);
             let old = std::mem::replace(plan, new.clone());
-            if !new.counts.has(Count::Eligible) && state.pods.is_empty() && state.is_vacant() {
+            if !new.counts.has(Count::Eligible) && state.pods.is_empty() && state.is_vacant() && new.wake_at.is_none() {
                 self.nodes.remove(&node);
             }
             self.reindex(&node, &old, &new);
@@ -152,10 +172,13 @@ impl NodeIndex {
             self.wake_ups.remove(&(at, Arc::clone(node)));
         }
         self.wake_ups.extend(new.wake_at.map(|at| (at, Arc::clone(node))));
-        if new.counts.has(Count::Refused) {
-            self.refused.insert(Arc::clone(node));
-        } else {
-            self.refused.remove(node);
+        for count in NAMED.into_iter().filter(|&count| old.counts.has(count) != new.counts.has(count)) {
+            let names = self.named.entry(count).or_default();
+            if new.counts.has(count) {
+                names.insert(Arc::clone(node));
+            } else {
+                names.remove(node);
+            }
         }
     }
 }

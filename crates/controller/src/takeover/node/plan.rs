@@ -5,13 +5,15 @@ use std::sync::Arc;
 use berth_placement::Node;
 
 use super::counts::{Count, CountSet};
-use super::pod_deletion::{self, Standing};
-use super::rollout_budget;
-use super::state::{CallKind, NodeState};
+use super::node_counts::node_counts;
+use super::pod_deletion;
+use super::short_lived::ShortLived;
+use super::standing::{HoldReason, Standing, standing};
+use super::state::{CallKind, NodeState, Retries};
 use super::step::{Queue, QueuedStep, Step};
 use super::view::NodeView;
 use crate::objects::{ControllerRef, Phase, Pod};
-use crate::takeover::action::{DeleteCause, PodEdit};
+use crate::takeover::action::PodEdit;
 use crate::takeover::desired::DesiredState;
 use crate::time::{Clock, Now, Tick};
 
@@ -22,6 +24,8 @@ const MOST_FAILED_PODS: usize = 2;
 pub(super) struct NodePlan {
     pub(super) step: Option<QueuedStep>,
     pub(super) counts: CountSet,
+    /// Why the node's pod is held, if it is.
+    pub(super) hold: Option<HoldReason>,
     /// When the plan may change although nothing else has.
     pub(super) wake_at: Option<Tick>,
 }
@@ -29,12 +33,18 @@ pub(super) struct NodePlan {
 pub(super) fn plan_node(state: &NodeState, node: Option<&Node>, desired: &DesiredState, now: Now) -> NodePlan {
     let (view, clock) = (&NodeView::new(state, node, desired), &mut Clock::new(now));
     let step = if state.in_flight.is_some() { None } else { next_step(view, node, clock) };
-    let counts = node.map(|node| counts(view, node, clock)).unwrap_or_default();
+    let standing = node.zip(view.live.first()).map(|(node, pod)| standing(view, pod, node));
+    let counts = node.map(|node| node_counts(view, node, standing, clock)).unwrap_or_default();
     let counts = counts.with(Count::Gated, view.live.iter().any(|pod| pod.gate.is_some()));
-    if let Some(unanswered) = &state.retries().unanswered {
+    let Retries { unanswered, short_lived, .. } = state.retries();
+    if let Some(unanswered) = unanswered {
         clock.reached(unanswered.until);
     }
-    NodePlan { step, counts, wake_at: clock.wake_at }
+    if let Some(short_lived) = short_lived.as_ref().filter(|own| own.is_delaying() || !view.is_eligible) {
+        clock.reached(short_lived.expiry());
+    }
+    let hold = if let Some(Standing::Held(reason)) = standing { Some(reason) } else { None };
+    NodePlan { step, counts, hold, wake_at: clock.wake_at }
 }
 
 fn next_step(view: &NodeView<'_>, node: Option<&Node>, clock: &mut Clock) -> Option<QueuedStep> {
@@ -47,12 +57,13 @@ fn next_step(view: &NodeView<'_>, node: Option<&Node>, clock: &mut Clock) -> Opt
         Some(node) => pod_deletion::unwanted(view, node, clock)
             .or_else(|| pin_or_ungate(view, node))
             .or_else(|| relabel(view))
-            .or_else(|| pod_deletion::only_pod(view, node, clock)),
+            .or_else(|| pod_deletion::by_rollout_or_eviction(view, node, clock)),
         None => pod_deletion::without_node(view),
     });
     write.filter(|_| clock.reached(retries.writes.until)).or_else(|| {
-        let queue = creation(view, clock)?;
-        clock.reached(retries.creates.until).then_some((queue, Step::Create))
+        let queue = creation(view)?;
+        let after_short_lived = retries.short_lived.as_ref().map_or(Tick::ZERO, ShortLived::next_create);
+        clock.reached(retries.creates.until.max(after_short_lived)).then_some((queue, Step::Create))
     })
 }
 
@@ -65,8 +76,7 @@ fn release(view: &NodeView<'_>) -> Option<QueuedStep> {
     let mut pods = view.state.pods.iter().filter(|pod| !pod.terminating);
     let pod = pods.find(|pod| !view.desired.set.selector.matches(&pod.labels))?;
     Some(match pod.gate {
-        // Nobody would ever remove our gate from a released pod.
-        Some(_) => pod_deletion::at_once(pod, DeleteCause::Gated),
+        Some(_) => pod_deletion::gated_and_released(pod),
         None => edit(Queue::Unbudgeted, pod, PodEdit::Release),
     })
 }
@@ -86,37 +96,20 @@ fn relabel(view: &NodeView<'_>) -> Option<QueuedStep> {
 }
 
 /// The queue for the node's next pod, if it needs one.
-fn creation(view: &NodeView<'_>, clock: &mut Clock) -> Option<Queue> {
+fn creation(view: &NodeView<'_>) -> Option<Queue> {
     let failed = view.pods.iter().filter(|pod| pod.phase == Phase::Failed).count();
     match view.live.as_slice() {
         _ if !view.is_eligible => None,
         _ if !view.is_surge() => view.pods.is_empty().then_some(Queue::Create),
-        [] => (failed < MOST_FAILED_PODS).then_some(Queue::Create),
+        _ if failed >= MOST_FAILED_PODS => None,
+        [] => Some(Queue::Create),
         [old] if !view.desired.is_current(old) => {
             // An unanswered create already holds its share of `maxSurge`.
-            let is_free = !view.desired.is_available(old, clock) || view.state.awaits(CallKind::Create);
+            let is_free = old.ready.is_none() || view.state.awaits(CallKind::Create);
             Some(if is_free { Queue::Create } else { Queue::Surge })
         }
         _ => None,
     }
-}
-
-fn counts(view: &NodeView<'_>, node: &Node, clock: &mut Clock) -> CountSet {
-    let NodeView { desired, is_eligible, .. } = *view;
-    let has_good_pod =
-        view.live.iter().any(|pod| pod.is_bound() && pod.placement.fits(node) && desired.is_current(pod));
-    let is_disallowed = |pod: &&Arc<Pod>| pod_deletion::standing(view, pod, node) == Standing::Disallowed;
-    // Like the stock controller, status describes the oldest pod on each node.
-    let first = view.pods.first().filter(|_| is_eligible);
-    rollout_budget::usage(view, clock)
-        .with(Count::Eligible, is_eligible)
-        .with(Count::Scheduled, first.is_some())
-        .with(Count::Ready, first.is_some_and(|pod| pod.ready.is_some()))
-        .with(Count::Available, first.is_some_and(|pod| desired.is_available(pod, clock)))
-        .with(Count::Updated, first.is_some_and(|pod| desired.is_current(pod)))
-        .with(Count::Misscheduled, !is_eligible && !view.pods.is_empty())
-        .with(Count::Disallowed, view.live.iter().any(is_disallowed))
-        .with(Count::Refused, is_eligible && !has_good_pod && view.state.retries().refusal.is_some())
 }
 
 #[cfg(test)]
@@ -137,6 +130,8 @@ mod tests {
             ("", "blue:", "nothing"),
             ("", "NoSchedule:", "nothing"),
             ("", ": new", "nothing"),
+            ("", "lost-two:", "Create: create"),
+            ("", "lost-three:", "nothing"),
             ("", ": new terminating", "nothing"),
             ("", ": new Failed terminating", "Create: create"),
             ("", ": new Failed", "Unbudgeted: delete 0 for Failed"),
@@ -169,7 +164,12 @@ mod tests {
             ("", ": old", "Replace: delete 0 for Rollout"),
             ("", ": old unready", "Unbudgeted: delete 0 for Broken"),
             ("", "unanswered-delete: old", "Unbudgeted: delete 0 for Rollout"),
+            ("", ": old just-ready", "ReplaceUnavailable: delete 0 for Rollout"),
             ("OnDelete", ": old", "nothing"),
+            ("surge=1", ": old just-ready", "Surge: create"),
+            ("surge=1", ": old unready, old", "Unbudgeted: delete 0 for Duplicate"),
+            ("surge=1", "backing-off: old, new Failed", "Surge: create"),
+            ("surge=1", "backing-off: old, new Failed, new Failed", "nothing"),
             ("OnDelete", ": old unready", "nothing"),
             ("surge=1", ": old", "Surge: create"),
             ("surge=1", ": old unready", "Create: create"),
@@ -181,17 +181,57 @@ mod tests {
     }
 
     #[test]
-    fn what_excludes_a_node_decides_when_its_pod_goes() {
+    fn a_rollout_deletes_no_pod_for_a_successor_that_cannot_exist() {
+        check(&[
+            ("refused", ": old", "nothing"),
+            ("refused", ": old unready", "nothing"),
+            ("quota", ": old", "Replace: delete 0 for Rollout"),
+        ]);
+    }
+
+    #[test]
+    fn what_the_author_can_see_removes_a_pod_as_the_stock_controller_does() {
         check(&[
             ("unconfirmed", "slow: new", "Unbudgeted: delete 0 for Ineligible"),
-            ("", "NoExecute: new", "Unbudgeted: delete 0 for Ineligible"),
+            ("", "NoExecute: new", "Unbudgeted: delete 0 for Tainted"),
+            ("", "NoExecute: new tolerates-briefly", "Unbudgeted: delete 0 for Tainted"),
             ("", "NoSchedule: new", "nothing"),
-            ("", "NoSchedule: old", "Retire: delete 0 for Rollout"),
-            ("", "blue: new", "Unbudgeted: delete 0 for Ineligible"),
-            ("unconfirmed", "blue: old", "nothing"),
-            ("", "blue: new unconfined", "nothing"),
-            ("", "blue: old unconfined", "Retire: delete 0 for Rollout"),
-            ("lasting", "blue: new unconfined", "Evict: delete 0 for Policy"),
+            ("", "NoSchedule: old", "Retire: delete 0 for Tainted"),
+            ("", "NoSchedule: old just-ready", "Retire: delete 0 for Tainted"),
+            ("unconfirmed", "NoExecute: new", "nothing"),
+            ("unknown-operator", "NoExecute: old", "held for UnknownOperator"),
         ]);
+    }
+
+    #[test]
+    fn what_only_admission_causes_follows_the_setting() {
+        check(&[
+            ("", "blue: new unconfined", "held for PolicyChanged"),
+            ("lasted", "blue: old unconfined", "held for PolicyChanged"),
+            ("lasted", "blue: old unconfined unready", "held for PolicyChanged"),
+            ("lasted", "NoExecute: old tolerates", "held for PolicyChanged"),
+            ("lasted", "blue NoSchedule: old unconfined", "held for PolicyChanged"),
+            ("keep", "blue: old unconfined", "held for EvictDelay"),
+            ("keep lasted", "blue: new unconfined", "nothing"),
+            ("keep lasted", "blue: old unconfined", "Retire: delete 0 for Policy"),
+            ("evict", "blue: old unconfined", "held for EvictDelay"),
+            ("evict lasted", "blue: new unconfined", "Evict: delete 0 for Policy"),
+            ("evict lasted unconfirmed", "blue: new unconfined", "nothing"),
+            ("", "blue opened-briefly: new unconfined", "Evict: delete 0 for PolicyReverted"),
+            ("", "blue: new", "Relabelled: delete 0 for Relabelled"),
+            ("", "blue lost-label: new unconfined", "Relabelled: delete 0 for Relabelled"),
+            ("braked", "blue: old", "held for NodesRelabelled"),
+            ("unconfirmed", "blue: old", "nothing"),
+            ("quota", "blue: old", "held for ProbeRefused"),
+        ]);
+    }
+
+    #[test]
+    fn with_no_eligible_node_every_setting_holds() {
+        for (settings, node) in [("", "blue: old"), ("keep", "blue: old unconfined"), ("evict", "blue: old unconfined")]
+        {
+            assert_eq!(Fixture::new(&format!("{settings} lasted"), &[node]).step(), "held for NoEligibleNode");
+        }
+        assert_eq!(Fixture::new("", &["slow: new"]).step(), "Unbudgeted: delete 0 for Ineligible");
     }
 }

@@ -2,39 +2,30 @@
 
 use std::sync::Arc;
 
-use berth_placement::{Exclusion, Fit, Node};
+use berth_placement::{Exclusion, Node};
 
+use super::standing::{Standing, standing};
 use super::state::CallKind;
 use super::step::{Queue, QueuedStep, Step};
 use super::view::NodeView;
 use crate::objects::{Gate, Phase, Pod, Strategy};
 use crate::takeover::action::DeleteCause;
-use crate::takeover::probing::Confidence;
+use crate::takeover::probing::Admission;
 use crate::time::Clock;
 
-/// Whether a running pod may stay on its node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// The node is eligible.
-    Eligible,
-    /// The node is not eligible, but the probe's result is too unsure to act on.
-    Unsure,
-    /// The node has gained a `NoSchedule` taint. The pod stays until the next rollout.
-    Tainted,
-    /// Nothing but the probe's result has changed. The pod stays until the next rollout or eviction.
-    Disallowed,
-    /// The node or the template has changed so that the pod must go.
-    Excluded,
-}
-
 /// A deletion that uses no budget.
-pub(super) fn at_once(pod: &Arc<Pod>, cause: DeleteCause) -> QueuedStep {
+fn at_once(pod: &Arc<Pod>, cause: DeleteCause) -> QueuedStep {
     let queue = match pod.gate {
         Some(Gate::Probe) => Queue::ProbeCleanup,
         Some(Gate::Pin) => Queue::Gated,
         None => Queue::Unbudgeted,
     };
     (queue, Step::Delete(Arc::clone(pod), cause))
+}
+
+/// A gated pod that no longer matches the selector. If it were released, nobody would ever remove our gate.
+pub(super) fn gated_and_released(pod: &Arc<Pod>) -> QueuedStep {
+    at_once(pod, DeleteCause::Gated)
 }
 
 /// A pod whose node is gone, or that never had one. Bound ones are left to the pod garbage collector.
@@ -52,17 +43,22 @@ pub(super) fn unwanted(view: &NodeView<'_>, node: &Node, clock: &mut Clock) -> O
 }
 
 /// The deletion of a node's only pod, by a rollout or an eviction.
-pub(super) fn only_pod(view: &NodeView<'_>, node: &Node, clock: &mut Clock) -> Option<QueuedStep> {
+pub(super) fn by_rollout_or_eviction(view: &NodeView<'_>, node: &Node, clock: &mut Clock) -> Option<QueuedStep> {
     let &[pod] = view.live.as_slice() else { return None };
-    let is_outdated = view.strategy() != Strategy::OnDelete && !view.desired.is_current(pod);
+    // A rollout deletes no pod for a successor that cannot exist.
+    let is_rolling = view.strategy() != Strategy::OnDelete && view.revision.admission != Admission::Refuses;
+    let is_due = is_rolling && !view.desired.is_current(pod);
     let (queue, cause) = match standing(view, pod, node) {
-        Standing::Unsure => return None,
+        Standing::Held(_) | Standing::Unconfirmed | Standing::Excluded(_) => return None,
+        Standing::Evicted(cause @ DeleteCause::Relabelled) => (Queue::Relabelled, cause),
+        Standing::Evicted(cause) => (Queue::Evict, cause),
+        _ if !is_due => return None,
+        // A surge creates first, and the old pod is then one too many.
         Standing::Eligible if view.is_surge() => return None,
-        _ if is_outdated && !view.desired.is_available(pod, clock) => return Some(at_once(pod, DeleteCause::Broken)),
-        Standing::Disallowed if view.revision.confidence == Confidence::Lasting => (Queue::Evict, DeleteCause::Policy),
-        Standing::Eligible if is_outdated => (Queue::Replace, DeleteCause::Rollout),
-        _ if is_outdated => (Queue::Retire, DeleteCause::Rollout),
-        _ => return None,
+        _ if pod.ready.is_none() => return Some(at_once(pod, DeleteCause::Broken)),
+        Standing::UntilRollout(cause) => (Queue::Retire, cause),
+        Standing::Eligible if view.desired.is_available(pod, clock) => (Queue::Replace, DeleteCause::Rollout),
+        Standing::Eligible => (Queue::ReplaceUnavailable, DeleteCause::Rollout),
     };
     // An unanswered deletion already holds its share of the budget.
     let queue = if view.state.awaits(CallKind::Delete) { Queue::Unbudgeted } else { queue };
@@ -71,16 +67,23 @@ pub(super) fn only_pod(view: &NodeView<'_>, node: &Node, clock: &mut Clock) -> O
 
 /// Why a live pod must go, whatever else is on its node.
 fn misplaced(view: &NodeView<'_>, pod: &Pod, node: &Node) -> Option<DeleteCause> {
-    let fits = || pod.placement.fits(node);
     if pod.gate.is_some() {
         let is_rejected = view.state.retries().rejected_pod.as_ref() == Some(&pod.key.uid);
-        let is_useless = is_rejected || !view.is_eligible || !fits() || !view.desired.is_current(pod);
+        let is_useless = is_rejected || !view.is_eligible || !pod.placement.fits(node) || !view.desired.is_current(pod);
         return is_useless.then_some(DeleteCause::Gated);
     }
-    if !pod.is_bound() && (!pod.placement.is_tied_to(&node.name) || !fits()) {
+    if !pod.is_bound() && (!pod.placement.is_tied_to(&node.name) || !might_fit(pod, node)) {
         return Some(DeleteCause::Unschedulable);
     }
-    (standing(view, pod, node) == Standing::Excluded).then_some(DeleteCause::Ineligible)
+    if let Standing::Excluded(cause) = standing(view, pod, node) { Some(cause) } else { None }
+}
+
+/// Whether the scheduler may find that the pod fits, if only by an operator that this version does not know.
+fn might_fit(pod: &Pod, node: &Node) -> bool {
+    let placement = &pod.placement.shared;
+    placement.exclusions(node).all(|exclusion| {
+        matches!(exclusion, Exclusion::Taint(taint) if placement.tolerations.iter().any(|own| own.might_tolerate(taint)))
+    })
 }
 
 fn ended<'a>(view: &NodeView<'a>, clock: &mut Clock) -> Option<(&'a Arc<Pod>, DeleteCause)> {
@@ -103,33 +106,4 @@ fn surplus<'a>(view: &NodeView<'a>, clock: &mut Clock) -> Option<(&'a Arc<Pod>, 
         ([new], [old]) => view.desired.is_available(new, clock).then_some((old, DeleteCause::Rollout)),
         _ => None,
     }
-}
-
-pub(super) fn standing(view: &NodeView<'_>, pod: &Pod, node: &Node) -> Standing {
-    let revision = view.revision;
-    if view.is_eligible {
-        return Standing::Eligible;
-    }
-    if revision.template.placement().unmet_selectors(node).next().is_some() {
-        return Standing::Excluded;
-    }
-    if revision.confidence < Confidence::Confirmed {
-        return Standing::Unsure;
-    }
-    let exclusions = revision.nodes.admitted.exclusions(node);
-    let own = exclusions.filter(|&exclusion| is_pods_own(view, exclusion, pod, node)).map(Exclusion::fit).min();
-    match own {
-        Some(Fit::Excluded) => Standing::Excluded,
-        Some(own) if own == revision.nodes.fit(node) => Standing::Tainted,
-        _ if revision.nodes.is_empty() => Standing::Unsure,
-        _ => Standing::Disallowed,
-    }
-}
-
-/// Whether the pod's own spec, or its author's later edit, excludes the node for this same reason.
-/// If so, the exclusion does not come from a change of policy.
-fn is_pods_own(view: &NodeView<'_>, exclusion: Exclusion<'_>, pod: &Pod, node: &Node) -> bool {
-    pod.placement.shared.exclusions(node).any(|own| own == exclusion)
-        || matches!((exclusion, pod.hash()), (Exclusion::Taint(taint), Some(hash))
-            if view.desired.hashes.withdrawn_tolerations(hash).iter().any(|toleration| toleration.tolerates(taint)))
 }

@@ -1,6 +1,7 @@
 //! A rollout's budget: which nodes use up `maxUnavailable` and `maxSurge`, and whether there is room for more.
 
 use super::counts::{Count, CountSet, Totals};
+use super::standing::Standing;
 use super::state::CallKind;
 use super::step::Queue;
 use super::view::NodeView;
@@ -8,15 +9,20 @@ use crate::objects::Strategy;
 use crate::time::Clock;
 
 /// One node's share of the budget. A call that is on its way, or went unanswered, counts as done.
-pub(super) fn usage(view: &NodeView<'_>, clock: &mut Clock) -> CountSet {
+/// A held pod takes no share.
+pub(super) fn usage(view: &NodeView<'_>, standing: Option<Standing>, clock: &mut Clock) -> CountSet {
     let is_deleting = view.state.awaits(CallKind::Delete);
     let is_serving = !is_deleting && view.live.first().is_some_and(|pod| view.desired.is_available(pod, clock));
     let is_leaving = !view.is_eligible && (is_deleting || view.pods.iter().any(|pod| pod.terminating));
     let has_one_pod = view.pods.iter().filter(|pod| !pod.terminating).count() == 1;
+    let is_outdated_and_ready =
+        view.live.first().is_some_and(|pod| pod.ready.is_some() && !view.desired.is_current(pod));
+    let is_just_ready = view.is_eligible && has_one_pod && is_outdated_and_ready && !is_serving && !is_deleting;
     CountSet::default()
+        .with(Count::OutdatedJustReady, is_just_ready)
         .with(Count::Unavailable, is_leaving || (view.is_eligible && !(has_one_pod && is_serving)))
         .with(Count::Surging, view.live.len() + usize::from(view.state.awaits(CallKind::Create)) > 1)
-        .with(Count::Serving, is_serving)
+        .with(Count::Serving, is_serving && matches!(standing, Some(Standing::Eligible | Standing::UntilRollout(_))))
         .with(Count::Leaving, is_leaving)
 }
 
@@ -36,12 +42,15 @@ impl RolloutBudget<'_> {
             (Queue::Replace | Queue::Retire, Strategy::Replace(limit)) => {
                 count(Count::Unavailable) < limit.of(eligible)
             }
+            (Queue::ReplaceUnavailable, Strategy::Replace(limit)) => {
+                count(Count::Unavailable) - count(Count::OutdatedJustReady) < limit.of(eligible)
+            }
             (Queue::Surge, Strategy::Surge(limit)) => count(Count::Surging) < limit.of(eligible),
             // A surge allows no loss, so an old pod goes only if as many others are available as are wanted.
             (Queue::Retire, Strategy::Surge(_)) => count(Count::Serving) > eligible,
-            (Queue::Replace | Queue::Retire | Queue::Surge, _) => false,
-            (Queue::Evict, Strategy::Replace(limit)) => count(Count::Leaving) < limit.of(eligible),
-            (Queue::Evict, _) => count(Count::Leaving) == 0,
+            (Queue::Replace | Queue::ReplaceUnavailable | Queue::Retire | Queue::Surge, _) => false,
+            (Queue::Evict | Queue::Relabelled, Strategy::Replace(limit)) => count(Count::Leaving) < limit.of(eligible),
+            (Queue::Evict | Queue::Relabelled, _) => count(Count::Leaving) == 0,
             (Queue::ProbeCleanup | Queue::Adopt | Queue::Gated | Queue::Unbudgeted | Queue::Create, _) => true,
         }
     }
@@ -49,7 +58,7 @@ impl RolloutBudget<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::Queue::{Evict, Replace, Retire, Surge};
+    use super::Queue::{Evict, Replace, ReplaceUnavailable, Retire, Surge};
     use super::*;
     use crate::takeover::node::fixture::Fixture;
 
@@ -67,6 +76,12 @@ mod tests {
             ("unavailable=2", &[": old", ":"], Replace, true),
             ("unavailable=34%", &[": old", ": old", ":"], Replace, true),
             ("unavailable=34%", &[": old", ":", "blue:"], Replace, false),
+            ("unavailable=1", &[": old", "blue: old unconfined unready"], Replace, true),
+            ("unavailable=1", &[": old", ": old just-ready"], Replace, false),
+            ("unavailable=1", &[": old just-ready", ": old just-ready"], ReplaceUnavailable, true),
+            ("unavailable=1", &[": old just-ready", ": new unready"], ReplaceUnavailable, false),
+            ("unavailable=1", &[": old just-ready", "unanswered-delete: old just-ready"], ReplaceUnavailable, false),
+            ("surge=1", &["NoSchedule: old", ": new unready", "blue: old unconfined"], Retire, false),
             ("OnDelete", &[": old"], Replace, false),
             ("surge=1", &[": old", ": old"], Surge, true),
             ("surge=1", &[": old", ": old, new unready"], Surge, false),

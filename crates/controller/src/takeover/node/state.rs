@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use berth_cluster::ErrorKind;
 
-use crate::objects::{Pod, Uid};
+use super::short_lived::{ShortLived, describe_ending};
+use crate::objects::{Phase, Pod, Uid};
 use crate::reconciler::Failure;
-use crate::time::{Backoff, Tick, seconds};
+use crate::time::{Backoff, Now, Tick, seconds};
 
 /// How long a call without an answer might still take effect. The API server gives up after 60 s.
 const UNANSWERED_FOR: Duration = seconds(120);
@@ -20,8 +21,18 @@ pub(crate) struct NodeState {
     pub(super) pods: Vec<Arc<Pod>>,
     /// A node has at most one call on its way.
     pub(crate) in_flight: Option<CallKind>,
+    pub(crate) mark: Option<Mark>,
     /// Boxed because nearly every node has none.
     retries: Option<Box<Retries>>,
+}
+
+/// What was seen to happen to a node under the present probe result, and cannot be read from its pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mark {
+    /// The node has lost a label that only admission selects.
+    LostLabel,
+    /// The node got its pod under another result, which did not last.
+    OpenedBriefly,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +50,7 @@ pub(crate) struct Retries {
     pub(crate) writes: Backoff,
     /// Deletions of pods that went wrong after a good create.
     pub(crate) failed_pods: Backoff,
+    pub(crate) short_lived: Option<ShortLived>,
     /// Why the node got no usable pod.
     pub(crate) refusal: Option<String>,
     /// A gated pod that admission would not let us pin or let through.
@@ -58,6 +70,7 @@ static NO_RETRIES: Retries = Retries {
     creates: Backoff::NONE,
     writes: Backoff::NONE,
     failed_pods: Backoff::NONE,
+    short_lived: None,
     refusal: None,
     rejected_pod: None,
     unanswered: None,
@@ -81,7 +94,7 @@ impl NodeState {
 
     /// The pods that count as being on the node. When a repeated create succeeds, an earlier pod of
     /// that name must be gone, though a lagging watch may only now be showing it.
-    pub(super) fn present_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+    pub(crate) fn present_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         let is_superseded = |pod: &Pod| {
             pod.node().is_some() && self.pods.iter().any(|later| later.name == pod.name && later.version > pod.version)
         };
@@ -105,9 +118,25 @@ impl NodeState {
         self.pods.insert(at, Arc::clone(pod));
     }
 
-    /// Forgets an unanswered call once the watch shows its effect, or it is too late for one.
-    pub(super) fn resolve_unanswered(&mut self, now: Tick) {
+    /// A pod that was `live` has ended or been taken away. `ended` is its new state, unless it is gone.
+    pub(crate) fn on_pod_ended(&mut self, live: &Pod, ended: Option<&Pod>, now: Now) {
+        if ShortLived::is_young(live, now) {
+            let short_lived = &mut self.retries_mut().short_lived;
+            *short_lived = Some(ShortLived::after(short_lived.take(), live, ended, now));
+        }
+    }
+
+    /// What became of the last pod that ended here.
+    pub(crate) fn last_ending(&self) -> String {
+        let failed = self.pods.iter().rfind(|pod| pod.phase == Phase::Failed).map(|pod| describe_ending(pod));
+        failed.or_else(|| Some(self.retries().short_lived.as_ref()?.ending().to_owned())).unwrap_or_default()
+    }
+
+    /// Forgets what is over: short-lived pods once one has lasted, and an unanswered call once the
+    /// watch shows its effect or it is too late for one.
+    pub(super) fn expire(&mut self, now: Tick) {
         let Some(retries) = &mut self.retries else { return };
+        retries.short_lived.take_if(|short_lived| short_lived.expiry() <= now);
         retries.unanswered.take_if(|Unanswered { call, pod, until }| {
             let pod = self.pods.iter().find(|own| *own.name == **pod);
             *until <= now

@@ -29,10 +29,15 @@ pub(crate) enum Queue {
     Surge,
     /// Deletions of an old pod that is then replaced. They wait for room in `maxUnavailable`.
     Replace,
+    /// Deletions of an old pod that is ready and not yet available. They wait for room in `maxUnavailable`,
+    /// towards which such pods do not count for each other.
+    ReplaceUnavailable,
     /// Deletions of an old pod whose node gets no new one. They wait for room in the rollout's budget.
     Retire,
     /// Deletions for a change of policy. They wait for earlier ones to finish.
     Evict,
+    /// Deletions from a relabelled node. They wait like evictions, and for the relabelling to end.
+    Relabelled,
 }
 
 pub(super) type QueuedStep = (Queue, Step);

@@ -8,8 +8,10 @@ use crate::time::Tick;
 pub(crate) struct CachedResult {
     pub(crate) result: ProbeResult,
     pub(crate) confidence: Confidence,
-    /// Since when probes have given this result.
-    pub(super) since: Tick,
+    /// Whether probes have given this result for `--evict-delay`.
+    pub(crate) has_lasted: bool,
+    /// Since when this process's probes have given this result, for this template or earlier ones.
+    pub(super) since: Option<Tick>,
     /// Whether the last probe changed the result while pods were running.
     pub(super) has_just_changed: bool,
 }
@@ -23,8 +25,15 @@ pub(crate) enum Confidence {
     Unconfirmed,
     /// The result is sure enough to remove a pod because it excludes the pod's node.
     Confirmed,
-    /// The result is confirmed, probes have given it for `--evict-delay`, and eviction is on.
-    Lasting,
+}
+
+/// What the last probe says about creating a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admission {
+    Admits,
+    /// The probe was refused, but a pod may well be admitted: a quota is only full, or real pods have been.
+    Unknown,
+    Refuses,
 }
 
 impl CachedResult {
@@ -35,6 +44,11 @@ impl CachedResult {
     /// A result that an earlier process saved on the revision.
     pub(crate) fn saved(result: ProbeResult) -> Self {
         Self { result, confidence: Confidence::Unconfirmed, ..Self::default() }
+    }
+
+    /// Whether some probe gave the result, be it for an earlier template or an earlier process.
+    pub(crate) fn was_probed(&self) -> bool {
+        self.since.is_some() || self.confidence > Confidence::Guess
     }
 
     pub(super) fn mark_unconfirmed(&mut self) {

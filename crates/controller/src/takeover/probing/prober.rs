@@ -8,9 +8,10 @@ use berth_cluster::ErrorKind;
 use berth_placement::Adjustment;
 use berth_placement::probe::{Nodes, Probe, ProbeMethod, ProbeOutcome, ProbeResult, ProbeStep};
 
-use super::cached_result::{CachedResult, Confidence};
+use super::cached_result::{Admission, CachedResult, Confidence};
+use super::last_probe::LastProbe;
 use crate::objects::Template;
-use crate::probe_schedule::{FOLLOW_UP, LONGEST_URGENT_RETRY, ProbeSchedule};
+use crate::probe_schedule::{LONGEST_URGENT_RETRY, ProbeSchedule};
 use crate::reconciler::Failure;
 use crate::settings::OnPolicyChange;
 use crate::takeover::action::{Reply, Response};
@@ -26,11 +27,11 @@ const MOST_TRIES: u32 = 3;
 #[derive(Clone, Copy)]
 pub(crate) struct PodSummary {
     pub(crate) eligible_nodes: u32,
-    /// Eligible nodes without a pod.
-    pub(crate) lacking: u32,
-    pub(crate) available: u32,
-    /// Running pods whose node only the cached result excludes.
-    pub(crate) disallowed: u32,
+    /// Eligible nodes without an up-to-date pod.
+    pub(crate) unfinished: u32,
+    /// Pods that a changed result could affect.
+    pub(crate) running: u32,
+    pub(crate) held: u32,
     /// Creates that are on their way.
     pub(crate) creating: u32,
 }
@@ -55,17 +56,6 @@ enum State {
     Sent { probe: Probe<Failure>, retry: Backoff },
     /// A step for the previous template is on its way, and its response is to be ignored.
     Superseded,
-}
-
-#[derive(Default)]
-enum LastProbe {
-    /// No probe of this template has ended.
-    #[default]
-    None,
-    Complete,
-    /// It found no eligible node, so another probe must come before any create.
-    NoEligibleNode,
-    Refused(Failure),
 }
 
 /// Whether real pods have fared otherwise than the cached result says.
@@ -98,7 +88,7 @@ impl Prober {
         Self {
             state: if is_awaited { State::Superseded } else { State::Idle },
             schedule: self.schedule.for_new_template(),
-            ..Self::new(template, CachedResult::guessed(self.cached.result.clone()))
+            ..Self::new(template, CachedResult { confidence: Confidence::Guess, ..self.cached.clone() })
         }
     }
 
@@ -112,7 +102,16 @@ impl Prober {
 
     /// Why the last probe gave no result.
     pub(crate) fn refusal(&self) -> Option<&Failure> {
-        if let LastProbe::Refused(refusal) = &self.last { Some(refusal) } else { None }
+        self.last.refusal()
+    }
+
+    /// The refusal that a pod's successor would meet.
+    pub(crate) fn refusal_of_successors(&self) -> Option<&Failure> {
+        self.last.refusal_of_successors()
+    }
+
+    pub(crate) fn admission(&self) -> Admission {
+        self.last.admission()
     }
 
     pub(crate) fn has_probed(&self) -> bool {
@@ -160,6 +159,11 @@ impl Prober {
         if self.refusal().is_some() {
             self.mismatch = Mismatch::None;
         }
+        self.last.on_good_pod();
+    }
+
+    pub(crate) fn report_refused_pod(&mut self) {
+        self.last.on_refused_pod();
     }
 
     /// If the result is a guess, has a probe come before the create that is planned for `at`.
@@ -192,9 +196,15 @@ impl Prober {
         if matches!(self.last, LastProbe::NoEligibleNode) && pods.eligible_nodes > 0 {
             self.schedule.request_at_once();
         }
-        let evicts = cx.settings.on_policy_change == OnPolicyChange::Evict;
-        if evicts && self.cached.confidence == Confidence::Confirmed && pods.disallowed > 0 {
-            self.schedule.request_by(self.cached.since + cx.settings.evict_delay);
+        if pods.held > 0 || (pods.unfinished > 0 && self.last.admission() != Admission::Admits) {
+            self.schedule.hurry();
+        }
+        let waits_for_delay = cx.settings.on_policy_change != OnPolicyChange::Hold && pods.held > 0;
+        if let CachedResult { confidence: Confidence::Confirmed, has_lasted: false, since: Some(since), .. } =
+            self.cached
+            && waits_for_delay
+        {
+            self.schedule.request_by(since + cx.settings.evict_delay);
         }
     }
 
@@ -236,7 +246,7 @@ impl Prober {
             }
             Err(failure @ Failure { kind: ErrorKind::Refused(_) | ErrorKind::NotFound, .. }) => Err(failure.clone()),
             Err(failure) => {
-                self.on_refusal(failure.clone(), nodes, pods, cx);
+                self.on_refusal(failure.clone(), nodes, cx);
                 return false;
             }
         };
@@ -247,12 +257,11 @@ impl Prober {
                 return false;
             }
             Break(ProbeOutcome::Refused(refusal)) => {
-                self.on_refusal(refusal, nodes, pods, cx);
+                self.on_refusal(refusal, nodes, cx);
                 return false;
             }
-            Break(ProbeOutcome::Complete(result) | ProbeOutcome::PinnedRefused(result, _)) => {
-                (result, LastProbe::Complete)
-            }
+            Break(ProbeOutcome::Complete(result)) => (result, LastProbe::Complete),
+            Break(ProbeOutcome::PinnedRefused(result, refusal)) => (result, LastProbe::PinnedRefused(refusal)),
             Break(ProbeOutcome::NoEligibleNode(result)) => (result, LastProbe::NoEligibleNode),
         };
         if may_gate && self.needs_gated_pods(&result) {
@@ -277,26 +286,23 @@ impl Prober {
         let (settings, now) = (cx.settings, cx.now());
         let changed = !result.agrees_with(&self.cached.result);
         // A webhook that fails open may have been away for just this probe, so a change is probed again.
-        // One whose result changes every time gets that second probe only once.
-        let has_just_changed = changed && pods.available > 0;
+        // If the result changes every time, the distance between those probes keeps growing.
+        let has_just_changed = changed && (pods.running > 0 || self.cached.was_probed());
         if has_just_changed && !self.cached.has_just_changed {
-            self.schedule.follow_up_at(now + FOLLOW_UP);
+            self.schedule.on_result_change();
         }
-        let is_new = changed || self.cached.confidence == Confidence::Guess || !self.has_probed();
-        let since = if is_new { now } else { self.cached.since };
-        let confidence = match settings.on_policy_change {
-            _ if self.schedule.awaits_follow_up() || has_just_changed => Confidence::Unconfirmed,
-            OnPolicyChange::Evict if since + settings.evict_delay <= now => Confidence::Lasting,
-            _ => Confidence::Confirmed,
-        };
-        self.cached = CachedResult { result, confidence, since, has_just_changed };
+        let since = self.cached.since.filter(|_| !changed).unwrap_or(now);
+        let is_sure = !self.schedule.awaits_follow_up() && !has_just_changed;
+        let confidence = if is_sure { Confidence::Confirmed } else { Confidence::Unconfirmed };
+        let has_lasted = since + settings.evict_delay <= now;
+        self.cached = CachedResult { result, confidence, has_lasted, since: Some(since), has_just_changed };
         self.mismatch = Mismatch::None;
         self.schedule.on_success(settings.probe_interval, cx.rng, now);
-        matches!(std::mem::replace(&mut self.last, last), LastProbe::Refused(_)) || changed
+        std::mem::replace(&mut self.last, last).refusal().is_some() || changed
     }
 
     /// A refusal says nothing about nodes, so the result stands unless a real pod has shown a better one.
-    fn on_refusal(&mut self, refusal: Failure, nodes: &impl Nodes, pods: PodSummary, cx: &Context<'_>) {
+    fn on_refusal(&mut self, refusal: Failure, nodes: &impl Nodes, cx: &Context<'_>) {
         let leaves_a_node = |result: &ProbeResult| nodes.any_eligible(self.template.placement(), &result.adjustment);
         if let Mismatch::Shown(shown) = &self.mismatch {
             if leaves_a_node(shown) {
@@ -307,12 +313,13 @@ impl Prober {
         let is_guess = self.cached.confidence == Confidence::Guess;
         // "No pod is wanted" would pass for a finished rollout, and a guess must not claim that.
         if is_guess && !leaves_a_node(&self.cached.result) {
-            self.cached.result.adjustment = Adjustment::default();
+            let result = ProbeResult { adjustment: Adjustment::default(), ..self.cached.result.clone() };
+            self.cached = CachedResult::guessed(result);
         }
         let interval = cx.settings.probe_interval;
-        let longest = if pods.lacking > 0 || is_guess { interval.min(LONGEST_URGENT_RETRY) } else { interval };
+        let longest = if is_guess { interval.min(LONGEST_URGENT_RETRY) } else { interval };
         self.schedule.on_failure(seconds(2), longest, cx.now());
-        self.last = LastProbe::Refused(refusal);
+        self.last.on_refusal(refusal);
         self.cached.mark_unconfirmed();
     }
 }

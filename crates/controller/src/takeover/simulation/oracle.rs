@@ -127,7 +127,7 @@ impl Oracle {
     fn lasting_policies<'c>(&self, cluster: &'c Cluster<'_>) -> impl Iterator<Item = Policy> + use<'c> {
         let delay = match self.settings.on_policy_change {
             OnPolicyChange::Evict => self.settings.evict_delay,
-            OnPolicyChange::Keep => Tick::NEVER.0,
+            OnPolicyChange::Hold | OnPolicyChange::Keep => Tick::NEVER.0,
         };
         let (policies, now) = (&cluster.policies, cluster.now);
         let ends = policies.iter().skip(1).map(|&(start, _)| start).chain([now]);
@@ -194,6 +194,7 @@ impl Oracle {
         ensure(stuck.is_none(), || format!("left over: {stuck:?}"))?;
 
         let mut counts = Counts { observed_generation: cluster.set.generation, ..Counts::default() };
+        let mut held_outdated = 0;
         for node in cluster.nodes.values().map(|record| &record.node) {
             let pods: Vec<_> = cluster.live_on(&node.name).map(|pod| pod.variant).collect();
             let right = if policy.allows(variant, node) {
@@ -201,11 +202,15 @@ impl Oracle {
                 counts.updated_number_scheduled += u32::from(pods == [variant]);
                 pods == [variant] || (pods.len() == 1 && cluster.set.strategy == Strategy::OnDelete)
             } else {
+                held_outdated += u32::from(pods.iter().any(|&pod| pod != variant));
                 counts.number_misscheduled += u32::from(!pods.is_empty());
                 pods.is_empty() || (pods.len() == 1 && self.may_linger(node, cluster))
             };
             ensure(right, || format!("{} ends with {pods:?}", node.name))?;
         }
+        // Whether such a pod is held, and so counted, depends on why its node is not eligible.
+        let counted = cluster.set.status.counts.desired_number_scheduled > counts.desired_number_scheduled;
+        counts.desired_number_scheduled += held_outdated * u32::from(counted);
         let desired = counts.desired_number_scheduled;
         (counts.current_number_scheduled, counts.number_ready, counts.number_available) = (desired, desired, desired);
         // Until it makes a pod, the controller cannot learn of a selector that dry runs do not show.

@@ -96,6 +96,7 @@ impl Cluster<'_> {
             terminating: false,
             phase: Phase::Active,
             ready: None,
+            problem: None,
             gate: order.gate,
             placement: DaemonPlacement::new(spec.clone(), order.node.as_deref()),
         };

@@ -1,11 +1,14 @@
-//! When status is written, and the counts in it.
+//! When status is written.
 
 use std::time::Duration;
 
-use super::conditions::{self, Changes, Observed};
-use crate::objects::Counts;
+use super::conditions::{self, Changes};
+use super::counts::counts;
+use super::observed::Observed;
+use super::progress::Progress;
+use super::{admission, held};
+use crate::objects::{ConditionType, DaemonSet};
 use crate::takeover::action::{Response, StatusUpdate};
-use crate::takeover::node::Count;
 use crate::takeover::serial_retry::SerialRetry;
 use crate::time::{Clock, Tick, seconds};
 
@@ -14,16 +17,21 @@ const DELAY: Duration = Duration::from_millis(100);
 /// How long a write waits while pods are still queued to be created or deleted.
 const DELAY_WHILE_BUSY: Duration = seconds(1);
 
-#[derive(Default)]
 pub(crate) struct StatusWriter {
     calls: SerialRetry,
     stale_since: Option<Tick>,
+    progress: Progress,
 }
 
 impl StatusWriter {
+    pub(crate) fn new(set: &DaemonSet) -> Self {
+        Self { calls: SerialRetry::default(), stale_since: None, progress: Progress::new(set) }
+    }
+
     pub(crate) fn next_update(&mut self, observed: Observed<'_>, clock: &mut Clock) -> Option<StatusUpdate> {
-        let (counts, stored, wall) = (counts(observed), observed.set.status.counts, clock.now.wall);
-        if counts == stored && conditions::changes(observed, wall).conditions.is_empty() {
+        self.progress.update(observed, clock);
+        let (counts, stored) = (counts(observed), observed.set.status.counts);
+        if counts == stored && self.changes(observed, clock).conditions.is_empty() {
             self.stale_since = None;
             return None;
         }
@@ -33,24 +41,32 @@ impl StatusWriter {
             return None;
         }
         self.stale_since = None;
-        let Changes { conditions, events } = conditions::changes(observed, wall);
+        let Changes { conditions, events } = self.changes(observed, clock);
         self.calls.start(vec![StatusUpdate { counts, conditions, events }])
+    }
+
+    /// The last write before Berth stops. The stock controller may come next, and would never clear
+    /// `Stalled`, so every later deployment would fail. The next leader sets it again.
+    pub(crate) fn clear_stalled(&mut self, set: &DaemonSet, clock: &mut Clock) -> Option<StatusUpdate> {
+        set.status.condition(ConditionType::Stalled)?;
+        let conditions = vec![(ConditionType::Stalled, None)];
+        let update = StatusUpdate { counts: set.status.counts, conditions, events: Vec::new() };
+        self.calls.is_ready(clock).then(|| self.calls.start(vec![update]))?
     }
 
     pub(crate) fn on_response(&mut self, response: &Response, now: Tick) {
         self.calls.on_response(response, now);
     }
-}
 
-fn counts(Observed { set, nodes, .. }: Observed<'_>) -> Counts {
-    Counts {
-        observed_generation: set.generation,
-        desired_number_scheduled: nodes.count(Count::Eligible),
-        current_number_scheduled: nodes.count(Count::Scheduled),
-        number_ready: nodes.count(Count::Ready),
-        number_available: nodes.count(Count::Available),
-        number_unavailable: nodes.count(Count::Eligible) - nodes.count(Count::Available),
-        updated_number_scheduled: nodes.count(Count::Updated),
-        number_misscheduled: nodes.count(Count::Misscheduled),
+    fn changes(&self, observed: Observed<'_>, clock: &mut Clock) -> Changes {
+        let held = held::pods_held(observed);
+        let wanted = [
+            (ConditionType::AdmissionAdjusted, admission::adjusted(observed)),
+            (ConditionType::AdmissionRefused, admission::refused(observed)),
+            (ConditionType::Progressing, self.progress.not_progressing(observed, held.as_ref(), clock)),
+            (ConditionType::Stalled, self.progress.stalled(observed, held.as_ref(), clock)),
+            (ConditionType::PodsHeld, held),
+        ];
+        conditions::changes(observed.set, wanted, clock.now.wall)
     }
 }

@@ -14,15 +14,15 @@ use tabwriter::TabWriter;
 
 use crate::allow_closed_pipe;
 
-pub(super) const PLAIN: Style = Style::new();
-pub(super) const BOLD: Style = Style::new().bold();
-pub(super) const DIM: Style = Style::new().dimmed();
-pub(super) const RED: Style = AnsiColor::Red.on_default();
-pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default();
-pub(super) const GREEN: Style = AnsiColor::Green.on_default();
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const RED: Style = AnsiColor::Red.on_default();
+pub(crate) const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub(crate) const GREEN: Style = AnsiColor::Green.on_default();
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Table,
     Wide,
     Json,
@@ -31,7 +31,7 @@ pub(super) enum Format {
 
 impl Format {
     /// Prints `report`, which `for_people` lays out for the two table formats.
-    pub(super) fn print<R: Serialize>(
+    pub(crate) fn print<R: Serialize>(
         self,
         report: &R,
         for_people: impl FnOnce(&R, &mut Screen),
@@ -58,18 +58,18 @@ fn write_json(report: &impl Serialize) -> io::Result<()> {
 }
 
 /// Text that is safe for a terminal, perhaps with a style.
-pub(super) struct Cell(String);
+pub(crate) struct Cell(String);
 
-pub(super) fn styled(style: Style, text: impl Display) -> Cell {
+pub(crate) fn styled(style: Style, text: impl Display) -> Cell {
     Cell(format!("{style}{}{style:#}", printable(&text.to_string())))
 }
 
-pub(super) fn plain(text: impl Display) -> Cell {
+pub(crate) fn plain(text: impl Display) -> Cell {
     styled(PLAIN, text)
 }
 
 /// Output for people. Neighbouring rows line up in columns.
-pub(super) struct Screen {
+pub(crate) struct Screen {
     text: String,
     /// Whether nothing is to be cut short.
     pub wide: bool,
@@ -77,15 +77,15 @@ pub(super) struct Screen {
 
 impl Screen {
     /// How many entries of a list to show, where a table has room for `usual`.
-    pub(super) fn room(&self, usual: usize) -> usize {
+    pub(crate) fn room(&self, usual: usize) -> usize {
         if self.wide { usize::MAX } else { usual }
     }
 
-    pub(super) fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
+    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
         self.join(cells, "\t");
     }
 
-    pub(super) fn line(&mut self, cells: impl IntoIterator<Item = Cell>) {
+    pub(crate) fn line(&mut self, cells: impl IntoIterator<Item = Cell>) {
         self.join(cells, "");
     }
 
@@ -95,26 +95,26 @@ impl Screen {
     }
 
     /// Ends a paragraph, if one has begun.
-    pub(super) fn gap(&mut self) {
+    pub(crate) fn gap(&mut self) {
         if !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.text.push('\n');
         }
     }
 
     /// An indented message, with its fix below.
-    pub(super) fn detail(&mut self, style: Style, label: &str, note: &Note) {
+    pub(crate) fn detail(&mut self, style: Style, label: &str, note: &Note) {
         self.line([styled(style, format_args!("  {label}: ")), plain(&note.message)]);
         if let Some(fix) = &note.fix {
             self.fix("    ", fix);
         }
     }
 
-    pub(super) fn fix(&mut self, indent: &str, fix: &str) {
+    pub(crate) fn fix(&mut self, indent: &str, fix: &str) {
         self.line([styled(DIM, format_args!("{indent}fix: {fix}"))]);
     }
 
     /// The caveats that end a report.
-    pub(super) fn notes(&mut self, notes: &[Note]) {
+    pub(crate) fn notes(&mut self, notes: &[Note]) {
         for Note { message, fix, .. } in notes {
             let fix = fix.as_ref().map(|fix| format!("; {fix}")).unwrap_or_default();
             self.line([styled(DIM, format_args!("note: {message}{fix}"))]);
@@ -131,10 +131,10 @@ impl Screen {
 
 /// A spinner on standard error, if that is a terminal. It appears with its first message.
 #[derive(Default)]
-pub(super) struct Progress(OnceCell<ProgressBar>);
+pub(crate) struct Progress(OnceCell<ProgressBar>);
 
 impl Progress {
-    pub(super) fn show(&self, doing: &str, done: usize) {
+    pub(crate) fn show(&self, doing: &str, done: usize) {
         let spinner = self.0.get_or_init(|| {
             let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
             spinner.enable_steady_tick(Duration::from_millis(100));
@@ -144,7 +144,7 @@ impl Progress {
     }
 
     /// Writes a line to standard error that stays. The work goes on even if nobody reads it.
-    pub(super) fn log(&self, line: &str) {
+    pub(crate) fn log(&self, line: &str) {
         let write = || _ = writeln!(io::stderr(), "{}", printable(line));
         self.0.get().map_or_else(write, |spinner| spinner.suspend(write));
     }
