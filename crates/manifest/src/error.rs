@@ -87,6 +87,12 @@ pub enum Cause {
         /// The bytes allowed for this input.
         limit: usize,
     },
+    /// Aliases copy too many values, however short.
+    #[error("YAML aliases expand to more than the limit of {limit} values")]
+    AliasValues {
+        /// The values allowed for this input.
+        limit: usize,
+    },
     /// Neither UTF-8 nor UTF-16.
     #[error("this is not UTF-8 or UTF-16 text; save the file as UTF-8")]
     Encoding,

@@ -162,7 +162,10 @@ fn an_alias_bomb_is_refused() {
     for level in 1..30 {
         writeln!(bomb, "a{level}: &a{level} [{}]", format!("*a{},", level - 1).repeat(9)).unwrap();
     }
-    assert!(refusal(bomb).ends_with("YAML aliases expand to more than the limit of 16 MiB"));
+    assert!(refusal(bomb).contains("YAML aliases expand to more than the limit of"));
+    let copies = |value: String, count| format!("a: &a {value}\nb: [{}]", vec!["*a"; count].join(","));
+    assert!(refusal(copies("x".repeat(10_000), 2000)).ends_with("the limit of 16 MiB"));
+    assert!(refusal(copies(format!("[{}]", ["{}"; 1000].join(",")), 600)).ends_with(" values"));
 }
 
 #[test]

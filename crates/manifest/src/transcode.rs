@@ -2,7 +2,7 @@
 //!
 //! Output is only ever appended or blanked: a member that a later one overrides is overwritten with
 //! spaces, so every recorded offset stays true. Whatever an anchor or an alias copies is charged
-//! to one budget, which is what stops an alias bomb.
+//! to one budget of bytes and one of values, which is what stops an alias bomb.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
@@ -18,6 +18,9 @@ use crate::{Cause, Dialect, Error, Location, MAX_BYTES};
 /// Aliases may expand to this many bytes, plus [`ALIAS_FACTOR`] times the input.
 const ALIAS_ALLOWANCE: usize = 16 << 20;
 const ALIAS_FACTOR: usize = 4;
+/// Aliases may copy this many values, plus one for every [`ALIAS_FACTOR`] bytes of input. Bytes alone
+/// are no bound on memory: `{}` decodes into a toleration of a hundred.
+const VALUE_ALLOWANCE: usize = 500_000;
 
 /// How many duplicate keys are kept for reporting.
 const DUPLICATES_KEPT: usize = 100;
@@ -67,6 +70,9 @@ pub(crate) fn to_json(name: &Arc<str>, text: &str, dialect: Dialect) -> Result<O
         marks: Vec::new(),
         duplicate_keys: Vec::new(),
         anchors: HashMap::new(),
+        values: 0,
+        copied_values: 0,
+        value_limit: VALUE_ALLOWANCE + text.len() / ALIAS_FACTOR,
         copied: 0,
         copy_limit: ALIAS_ALLOWANCE + text.len().saturating_mul(ALIAS_FACTOR),
     };
@@ -92,9 +98,18 @@ struct Transcoder<'a> {
     json: Vec<u8>,
     marks: Vec<Mark>,
     duplicate_keys: Vec<DuplicateKey>,
-    anchors: HashMap<usize, Vec<u8>>,
+    anchors: HashMap<usize, Anchored>,
+    /// The maps, lists and scalars written so far, copies included.
+    values: usize,
+    copied_values: usize,
+    value_limit: usize,
     copied: usize,
     copy_limit: usize,
+}
+
+struct Anchored {
+    json: Vec<u8>,
+    values: usize,
 }
 
 /// One `"key":value,` of the map being written.
@@ -135,21 +150,25 @@ impl<'a> Transcoder<'a> {
 
     /// The parser's own nesting limits bound this recursion.
     fn value(&mut self, event: Event<'a>) -> Result<(), Error> {
-        let (start, anchor) = (self.json.len(), event.anchor_id());
+        let (start, values_before, anchor) = (self.json.len(), self.values, event.anchor_id());
+        self.values += 1;
         match event {
             Event::Scalar(text, style, _, tag) => self.scalar(&text, style, tag.as_deref())?,
             Event::SequenceStart(..) => self.list()?,
             Event::MappingStart(..) => self.map()?,
             Event::Alias(id) => {
                 let copy = self.anchors.get(&id).ok_or_else(|| self.malformed("an alias is inside its own anchor"))?;
-                self.json.extend_from_slice(copy);
+                self.json.extend_from_slice(&copy.json);
+                self.values += copy.values - 1;
+                self.copied_values += copy.values;
                 self.charge(start)?;
             }
             _ => return Err(self.malformed("expected a value")),
         }
         if let Some(id) = anchor {
             self.charge(start)?;
-            self.anchors.insert(id, self.json[start..].to_vec());
+            self.anchors
+                .insert(id, Anchored { json: self.json[start..].to_vec(), values: self.values - values_before });
         }
         Ok(())
     }
@@ -222,6 +241,8 @@ impl<'a> Transcoder<'a> {
     fn key(&mut self, event: Event<'a>) -> Result<Range<usize>, Error> {
         let (start, marks, at) = (self.json.len(), self.marks.len(), self.at);
         self.value(event)?;
+        // A key is no value of its own.
+        self.values -= 1;
         match self.json.get(start) {
             Some(b'"') => {}
             // Unquoted Jinja reads as a map with a map for a key. It matters only if the variable does.
@@ -306,6 +327,9 @@ impl<'a> Transcoder<'a> {
         self.copied += self.json.len() - start;
         if self.copied > self.copy_limit {
             return Err(self.error(Cause::AliasExpansion { limit: self.copy_limit }));
+        }
+        if self.copied_values > self.value_limit {
+            return Err(self.error(Cause::AliasValues { limit: self.value_limit }));
         }
         Ok(())
     }
