@@ -1,6 +1,7 @@
 //! A control plane on loopback.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::Path;
 
@@ -8,7 +9,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::{Binary, Ca, NAMESPACE, Object, Port, Process, Program, Scratch, User, eventually};
+use crate::{Binary, Ca, NAMESPACE, Object, Port, Process, Program, Scratch, Signal, User, eventually};
 
 /// A starved API server gives up on its own start-up after fixed time-outs, and says so in these words.
 const STARVED: [&str; 3] = ["PostStartHook", "context deadline exceeded", "timed out waiting"];
@@ -155,6 +156,10 @@ impl Cluster {
         format!("https://{}", self.port.address())
     }
 
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
     /// The authority behind the API server's certificate. The server also accepts client certificates from it.
     pub fn ca(&self) -> &Ca {
         &self.ca
@@ -185,12 +190,36 @@ impl Cluster {
 
     /// The process of etcd.
     pub fn etcd(&self) -> &Process {
-        &self.etcd.process
+        self.etcd.process.as_ref().expect("etcd is stopped")
     }
 
     /// Where etcd takes clients.
     pub fn etcd_url(&self) -> String {
         self.etcd.url()
+    }
+
+    /// Copies etcd's data as it is now.
+    pub async fn snapshot_etcd(&self) -> EtcdSnapshot {
+        let copy = Scratch::new();
+        self.etcd().signal(Signal::STOP);
+        Program::new("cp").arg("-a").arg(self.etcd.data.path().join("member")).arg(copy.path()).run().await.success();
+        self.etcd().signal(Signal::CONT);
+        EtcdSnapshot(copy)
+    }
+
+    /// Takes etcd back to `snapshot`, revision and all, and restarts the API server and any scheduler.
+    ///
+    /// A [`Kubelet`](crate::Kubelet) or a [`PodHistory`](crate::PodHistory) does not notice, so start new ones.
+    pub async fn restore_etcd(&mut self, EtcdSnapshot(data): EtcdSnapshot) {
+        let had_scheduler = self.scheduler.take().is_some();
+        self.stop_api_server();
+        self.etcd.process = None;
+        self.etcd.data = data;
+        self.etcd.spawn().await;
+        self.restart_api_server().await;
+        if had_scheduler {
+            self.start_scheduler();
+        }
     }
 
     /// Kills the API server. etcd keeps the data.
@@ -289,17 +318,26 @@ fn with_rare_gc(program: Program) -> Program {
     program.env("GOGC", "800").env("GOMEMLIMIT", "2GiB").env("GODEBUG", "memprofilerate=0")
 }
 
+/// What [`Cluster::snapshot_etcd`] copied.
+pub struct EtcdSnapshot(Scratch);
+
 struct Etcd {
-    process: Process,
+    process: Option<Process>,
     client: Port,
-    _peer: Port,
-    _data: Scratch,
+    peer: Port,
+    data: Scratch,
 }
 
 impl Etcd {
     async fn start() -> Self {
-        let (client, peer, data) = (Port::reserve(), Port::reserve(), Scratch::new());
-        let [client_url, peer_url] = [&client, &peer].map(|port| format!("http://{}", port.address()));
+        let mut etcd = Self { process: None, client: Port::reserve(), peer: Port::reserve(), data: Scratch::new() };
+        etcd.spawn().await;
+        etcd
+    }
+
+    async fn spawn(&mut self) {
+        let Self { client, peer, data, .. } = &*self;
+        let [client_url, peer_url] = [client, peer].map(|port| format!("http://{}", port.address()));
         let process = with_rare_gc(Binary::Etcd.program())
             .flag("--data-dir", data.path())
             .flag("--listen-client-urls", &client_url)
@@ -315,7 +353,7 @@ impl Etcd {
             TcpStream::connect(client.address()).await
         })
         .await;
-        Self { process, client, _peer: peer, _data: data }
+        self.process = Some(process);
     }
 
     fn url(&self) -> String {

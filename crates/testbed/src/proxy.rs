@@ -87,6 +87,17 @@ pub enum Fault {
     HoldReply,
     /// Answer a watch with a 410 `ERROR` event, as when its resource version is too old.
     Expire,
+    /// Forward it, and replace the first text in the answer by the second, which must be as long.
+    Rewrite(&'static str, &'static str),
+}
+
+impl Fault {
+    fn rewrite(self, data: Bytes) -> Bytes {
+        match (self, str::from_utf8(&data)) {
+            (Self::Rewrite(from, to), Ok(text)) => text.replace(from, to).into(),
+            _ => data,
+        }
+    }
 }
 
 /// Stands between a client and the API server, until dropped.
@@ -168,7 +179,7 @@ impl Shared {
         lock(&self.requests).push(seen);
 
         let response = match fault {
-            Fault::Pass => self.forward(request).await?,
+            Fault::Pass | Fault::Rewrite(..) => self.forward(request).await?,
             Fault::Hold => {
                 // A task of its own outlives the client's connection, as a request delayed in the network would.
                 tokio::spawn(async move {
@@ -196,6 +207,7 @@ impl Shared {
         };
         Ok(response.map(|body| {
             let frames = BodyStream::new(body).map(|frame| frame.map_err(io::Error::other));
+            let frames = frames.map(move |frame| Ok(frame?.map_data(|data| fault.rewrite(data))));
             let end = async move { if is_watch { cut.await } else { std::future::pending().await } };
             StreamBody::new(frames.take_until(end)).boxed_unsync()
         }))
