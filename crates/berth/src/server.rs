@@ -46,8 +46,8 @@ impl ServerFlags {
     }
 
     /// Connects, giving an API server that is down some time to come up.
-    pub(crate) async fn connect(&self, cluster: &flags::Cluster) -> anyhow::Result<Client> {
-        let client = cluster.access().client().await?;
+    pub(crate) async fn connect(&self, cluster: &flags::Cluster, readiness: &Readiness) -> anyhow::Result<Client> {
+        let client = cluster.access().client().await?.reporting_to(readiness);
         client.wait_until_reachable(self.startup_timeout).await?;
         Ok(client)
     }

@@ -1,6 +1,6 @@
 //! Sends requests, once each.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,22 +8,70 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tower::BoxError;
 
+use crate::monitor::Readiness;
+use crate::watch_health::Watches;
 use crate::{ApiError, Request, Status};
 
 /// Longer than the API server's own limit of 60 s, so that its verdict arrives first.
 const TIMEOUT: Duration = Duration::from_secs(70);
+/// How long a call may still take once its connection is suspected to be dead.
+const TIMEOUT_AFTER_RECONNECT: Duration = Duration::from_secs(3);
 
-/// A connection to one API server. Clones share it.
+/// Connections to one API server. Clones share them.
 #[derive(Clone)]
 pub struct Client {
-    inner: kube::Client,
+    config: Arc<kube::Config>,
     server: Arc<str>,
+    pool: Arc<Mutex<Arc<Pool>>>,
+    pub(crate) watches: Watches,
+}
+
+/// The connections that were opened since the last [`Client::reconnect`].
+struct Pool {
+    inner: kube::Client,
+    since: Instant,
+    replaced: CancellationToken,
+}
+
+impl Pool {
+    fn new(config: &kube::Config) -> Result<Arc<Self>, BoxError> {
+        let inner = crate::self_signed::client(config.clone())?;
+        Ok(Arc::new(Self { inner, since: Instant::now(), replaced: CancellationToken::new() }))
+    }
 }
 
 impl Client {
-    pub(crate) fn new(inner: kube::Client, server: &str) -> Self {
-        Self { inner, server: server.into() }
+    pub(crate) fn new(config: kube::Config) -> Result<Self, BoxError> {
+        let server = config.cluster_url.to_string().trim_end_matches('/').into();
+        let pool = Arc::new(Mutex::new(Pool::new(&config)?));
+        Ok(Self { config: Arc::new(config), server, pool, watches: Watches::default() })
+    }
+
+    /// Makes `readiness` depend on the freshness of the watches that this client starts.
+    pub fn reporting_to(self, readiness: &Readiness) -> Self {
+        Self { watches: readiness.watches.clone(), ..self }
+    }
+
+    /// A client that shares no connection with this one. Its I/O runs on the caller's runtime.
+    pub(crate) fn separate(&self) -> Result<Self, ApiError> {
+        Self::new(kube::Config::clone(&self.config)).map_err(|error| ApiError::transport(&*error))
+    }
+
+    /// Gives up every connection, because the one of a request sent at `sent` has gone silent. What
+    /// kills one unannounced, such as a load balancer's failover, kills the idle ones too.
+    pub(crate) fn reconnect(&self, sent: Instant) {
+        if self.pool().since > sent {
+            return;
+        }
+        tracing::warn!("a connection to the API server has gone silent; opening new ones");
+        match Pool::new(&self.config) {
+            Ok(new) => std::mem::replace(&mut *self.pool(), new).replaced.cancel(),
+            Err(error) => tracing::warn!(error = error.to_string(), "cannot make a new client"),
+        }
     }
 
     /// The server's URL.
@@ -33,7 +81,7 @@ impl Client {
 
     /// The namespace of the kubeconfig's context, or of the pod that this runs in.
     pub fn default_namespace(&self) -> &str {
-        self.inner.default_namespace()
+        &self.config.default_namespace
     }
 
     /// Sends `request` and decodes the answer.
@@ -43,35 +91,98 @@ impl Client {
 
     /// Sends `request` and returns the answer's bytes.
     pub async fn send(&self, request: Request) -> Result<Bytes, ApiError> {
-        within_timeout(async { read(self.start(request).await?).await }).await
+        let pool = Arc::clone(&self.pool());
+        within_timeout(&pool.replaced, async { read(start(&pool.inner, request).await?).await }).await
     }
 
     /// Sends `request` and returns the answer as it arrives.
-    pub(crate) async fn open(&self, request: Request) -> Result<Body, ApiError> {
-        within_timeout(self.start(request)).await
+    pub(crate) async fn open(&self, request: Request) -> Result<Answer, ApiError> {
+        let pool = Arc::clone(&self.pool());
+        let body = within_timeout(&pool.replaced, start(&pool.inner, request)).await?;
+        Ok(Answer { body, replaced: pool.replaced.clone() })
     }
 
-    async fn start(&self, request: Request) -> Result<Body, ApiError> {
-        let request = http::Request::builder()
-            .method(request.method)
-            .uri(request.path + &request.query)
-            .header(ACCEPT, request.accept)
-            .header(CONTENT_TYPE, request.content_type)
-            .body(Body::from(request.body))
-            .map_err(|error| ApiError::transport(&error))?;
-        let response = self.inner.send(request).await.map_err(|error| ApiError::transport(&error))?;
-        let (head, body) = response.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
-        }
-        Err(ApiError::Status(Status::from_response(&head, &read(body).await?)))
+    fn pool(&self) -> MutexGuard<'_, Arc<Pool>> {
+        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// An answer that is still arriving.
+pub(crate) struct Answer {
+    body: Body,
+    replaced: CancellationToken,
+}
+
+impl Answer {
+    /// The next bytes, or `None` at the end.
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, ApiError> {
+        within_timeout(&self.replaced, next_chunk(&mut self.body)).await
+    }
+
+    /// Like [`Self::chunk`], for a caller with a time limit of its own.
+    pub(crate) async fn chunk_untimed(&mut self) -> Result<Option<Bytes>, ApiError> {
+        next_chunk(&mut self.body).await
+    }
+}
+
+async fn start(client: &kube::Client, request: Request) -> Result<Body, ApiError> {
+    let request = http::Request::builder()
+        .method(request.method)
+        .uri(request.path + &request.query)
+        .header(ACCEPT, request.accept)
+        .header(CONTENT_TYPE, request.content_type)
+        .body(Body::from(request.body))
+        .map_err(|error| ApiError::transport(&error))?;
+    let response = client.send(request).await.map_err(|error| ApiError::transport(&error))?;
+    let (head, body) = response.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    Err(ApiError::Status(Status::from_response(&head, &read(body).await?)))
+}
+
+async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, ApiError> {
+    let frame = body.frame().await.transpose().map_err(|error| ApiError::transport(&error))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
 async fn read(body: Body) -> Result<Bytes, ApiError> {
     Ok(body.collect().await.map_err(|error| ApiError::transport(&error))?.to_bytes())
 }
 
-async fn within_timeout<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    tokio::time::timeout(TIMEOUT, call).await.unwrap_or_else(|_| Err(ApiError::timed_out()))
+async fn within_timeout<T>(
+    replaced: &CancellationToken,
+    call: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
+    // Nearly every call ends during the first sleep, and so never pays for listening to `replaced`.
+    let give_up = async {
+        sleep(TIMEOUT_AFTER_RECONNECT).await;
+        if replaced.run_until_cancelled(sleep(TIMEOUT.saturating_sub(TIMEOUT_AFTER_RECONNECT))).await.is_none() {
+            sleep(TIMEOUT_AFTER_RECONNECT).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        result = call => result,
+        () = give_up => Err(ApiError::timed_out()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_hangs_ends_soon_after_a_reconnect() {
+        for (reconnect_at, expected) in [(20, 23), (500, 70)] {
+            let (start, replaced) = (Instant::now(), CancellationToken::new());
+            let token = replaced.clone();
+            tokio::spawn(async move {
+                sleep(Duration::from_secs(reconnect_at)).await;
+                token.cancel();
+            });
+            assert_eq!(within_timeout::<()>(&replaced, std::future::pending()).await, Err(ApiError::timed_out()));
+            assert_eq!(start.elapsed().as_secs(), expected);
+        }
+    }
 }

@@ -54,9 +54,7 @@ impl Access {
         config.connect_timeout = Some(Duration::from_secs(10));
         let agent = http::HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
         config.headers.push((http::header::USER_AGENT, agent));
-        let server = config.cluster_url.to_string();
-        let inner = crate::self_signed::client(config).map_err(|error| fail(error.to_string()))?;
-        Ok(Client::new(inner, server.trim_end_matches('/')))
+        Client::new(config).map_err(|error| fail(error.to_string()))
     }
 
     /// Builds a client and checks that the server answers it.

@@ -3,13 +3,16 @@
 //! Every write to the Lease is conditional, and no two machines' clocks are compared: another holder's
 //! term ends when its record has stood unchanged for its duration on our own monotonic clock. The
 //! holder gives up after two thirds of that, counted from before it sent its last renewal.
+//!
+//! Renewals have a thread and a connection of their own, so no other work can hold them up.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::{ApiError, Client, Request, Resource};
 
@@ -48,8 +51,15 @@ impl LeaderGuard {
     }
 }
 
-/// A term as leader.
+/// A term as leader. Dropping it ends the renewals, and leaves the Lease to expire.
 pub struct Leadership {
+    guard: LeaderGuard,
+    /// Asks the thread to release the Lease, and then to answer. It closes when the thread ends.
+    release: oneshot::Sender<oneshot::Sender<()>>,
+}
+
+/// The side of a [`Leadership`] that runs on the thread.
+struct Renewer {
     lease: Lease,
     guard: LeaderGuard,
     /// The Lease as we last wrote it, unless a write since then went unanswered.
@@ -72,13 +82,14 @@ impl Lease {
             match timeout(self.renew_deadline(), self.try_acquire(&mut observed)).await {
                 Ok(Ok(Some(record))) => {
                     let guard = LeaderGuard(Some(Arc::new(Mutex::new(sent + self.renew_deadline()))));
-                    return Ok(Leadership { lease: self.clone(), guard, record: Some(record) });
+                    return Renewer { lease: self.clone(), guard, record: Some(record) }.spawn();
                 }
                 Ok(Err(error)) if !error.is_retryable() => return Err(error),
                 Ok(Err(error)) if !error.is_conflict() => {
                     tracing::warn!(error = error.to_string(), "cannot take the lease");
                 }
-                _ => {}
+                Err(_) => self.client.reconnect(sent),
+                Ok(_) => {}
             }
             sleep(self.retry_period()).await;
         }
@@ -126,6 +137,11 @@ impl Lease {
         self.duration * 2 / 3
     }
 
+    /// Short enough to leave as much time again for a second try.
+    fn attempt_timeout(&self) -> Duration {
+        self.renew_deadline() * 2 / 5
+    }
+
     fn retry_period(&self) -> Duration {
         (self.duration * 2 / 15).min(Duration::from_secs(2))
     }
@@ -137,26 +153,70 @@ impl Leadership {
         self.guard.clone()
     }
 
-    /// Renews the Lease, and returns once it is lost.
-    pub async fn renew_until_lost(&mut self) {
-        while let Some(expiry) = self.guard.expiry().filter(|_| self.guard.is_valid()) {
-            let renewal = async {
-                sleep(self.lease.retry_period()).await;
-                let sent = Instant::now();
-                (sent, self.edit("renewTime", micro_time()).await)
-            };
-            match timeout_at(expiry, renewal).await {
-                Ok((sent, Ok(true))) if self.guard.is_valid() => {
-                    self.guard.set_expiry(sent + self.lease.renew_deadline());
+    /// Returns once the Lease is lost.
+    pub async fn lost(&mut self) {
+        self.release.closed().await;
+    }
+
+    /// Lets another replica lead at once. Call it only when no write is still on its way.
+    pub async fn release(self) {
+        let (done, finished) = oneshot::channel();
+        _ = self.release.send(done);
+        _ = finished.await;
+    }
+}
+
+impl Renewer {
+    fn spawn(self) -> Result<Leadership, ApiError> {
+        let (guard, (release, asked)) = (self.guard.clone(), oneshot::channel());
+        let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => runtime.block_on(self.run(asked)),
+            Err(error) => tracing::warn!(error = error.to_string(), "cannot renew the lease"),
+        };
+        std::thread::Builder::new().name("lease".into()).spawn(run).map_err(|error| ApiError::transport(&error))?;
+        Ok(Leadership { guard, release })
+    }
+
+    async fn run(mut self, mut asked: oneshot::Receiver<oneshot::Sender<()>>) {
+        match self.lease.client.separate() {
+            Ok(client) => self.lease.client = client,
+            Err(error) => tracing::warn!(error = error.to_string(), "cannot give the lease a connection of its own"),
+        }
+        let asked = tokio::select! {
+            biased;
+            asked = &mut asked => asked.ok(),
+            () = self.renew_until_lost() => None,
+        };
+        if let Some(done) = asked {
+            self.release().await;
+            _ = done.send(());
+        }
+    }
+
+    async fn renew_until_lost(&mut self) {
+        let mut due = Instant::now() + self.lease.retry_period();
+        while let Some(expiry) = self.guard.expiry() {
+            sleep_until(due.min(expiry)).await;
+            if !self.guard.is_valid() {
+                return;
+            }
+            let sent = Instant::now();
+            due = sent + self.lease.retry_period();
+            match timeout_at(expiry.min(sent + self.lease.attempt_timeout()), self.edit("renewTime", micro_time()))
+                .await
+            {
+                Ok(Ok(true)) if self.guard.is_valid() => self.guard.set_expiry(sent + self.lease.renew_deadline()),
+                Ok(Ok(_)) => self.guard.set_expiry(Instant::now()),
+                Ok(Err(error)) => {
+                    tracing::warn!(error = error.to_string(), "cannot renew the lease");
+                    due = sent + self.lease.retry_period() / 2;
                 }
-                Ok((_, Err(error))) => tracing::warn!(error = error.to_string(), "cannot renew the lease"),
-                _ => self.guard.set_expiry(Instant::now()),
+                Err(_) => self.lease.client.reconnect(sent),
             }
         }
     }
 
-    /// Lets another replica lead at once. Call it only when no write is still on its way.
-    pub async fn release(mut self) {
+    async fn release(&mut self) {
         self.guard.set_expiry(Instant::now());
         self.record = None;
         let released = timeout(self.lease.renew_deadline(), self.edit("holderIdentity", String::new())).await;

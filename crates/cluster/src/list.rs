@@ -1,15 +1,16 @@
-//! Reads a collection a page at a time, so that memory does not grow with its size.
+//! Reads a collection a part at a time, so that memory grows neither with its size nor with a page's.
 
 use std::time::Duration;
 
-use berth_placement::decode::nullable;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::client::Answer;
+use crate::list_decoder::ListDecoder;
 use crate::request::METADATA;
-use crate::{ApiError, Client, Object, Request, Resource, Version};
+use crate::{ApiError, Client, Request, Resource, Unreadable, Version};
 
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const LABEL_SELECTOR: &str = "labelSelector";
 const PAGE_SIZE: &str = "500";
 
 /// Which objects to list or watch.
@@ -43,7 +44,7 @@ impl Query {
 
     /// Only those that match a label selector.
     pub fn labels(mut self, selector: &str) -> Self {
-        self.selectors.push(("labelSelector", selector.to_owned()));
+        self.selectors.push((LABEL_SELECTOR, selector.to_owned()));
         self
     }
 
@@ -74,7 +75,18 @@ impl Query {
     }
 
     fn list_request(&self) -> Request {
-        self.request("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").param("limit", PAGE_SIZE)
+        self.request(METADATA_LIST).param("limit", PAGE_SIZE)
+    }
+
+    /// The version that the collection has now. It costs the server one object's metadata.
+    pub(crate) async fn current_version(&self, client: &Client) -> Result<Version, ApiError> {
+        let mut query = self.clone().metadata_only();
+        // The server would search for a match. A field selector stays, as RBAC may allow only one name.
+        query.selectors.retain(|(name, _)| *name != LABEL_SELECTOR);
+        let mut decoder = ListDecoder::default();
+        decoder.push(&client.send(query.request(METADATA_LIST).param("limit", "1")).await?);
+        decoder.decode::<IgnoredAny>()?;
+        Ok(decoder.finish()?.resource_version)
     }
 
     fn request(&self, metadata_type: &'static str) -> Request {
@@ -91,94 +103,79 @@ impl Query {
 pub struct Page<T> {
     /// The objects.
     pub items: Vec<T>,
-    /// Objects that did not decode, each with its name and the cause.
-    pub unreadable: Vec<String>,
-    /// The version of the whole list, or zero if an optional resource is absent.
-    pub version: Version,
+    /// Objects that did not decode.
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl<T> Default for Page<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), unreadable: Vec::new() }
+    }
 }
 
 /// A consistent list in progress.
-#[derive(Debug)]
 pub struct Pager {
     query: Query,
-    /// `None` after the last page.
-    token: Option<String>,
+    progress: Progress,
 }
 
-#[derive(Deserialize)]
-#[serde(bound = "T: Deserialize<'de>")]
-struct List<T> {
-    metadata: ListMeta,
-    #[serde(default = "Vec::new", deserialize_with = "nullable")]
-    items: Vec<T>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ListMeta {
-    resource_version: Version,
-    r#continue: String,
+enum Progress {
+    /// The next response is to be asked for with this token, which is empty for the first.
+    Between(String),
+    Reading(Answer, ListDecoder),
+    /// A response broke off, perhaps after some of its objects were handed out.
+    Broken,
+    Done(Version),
 }
 
 impl Pager {
-    /// Starts before the first page.
+    /// Starts before the first object.
     pub fn new(query: Query) -> Self {
-        Self { query, token: Some(String::new()) }
+        Self { query, progress: Progress::Between(String::new()) }
     }
 
-    /// Whether the last page has been read.
-    pub fn is_done(&self) -> bool {
-        self.token.is_none()
+    /// The list's version, once all is read. It is zero if an optional resource is absent.
+    pub(crate) fn version(&self) -> Option<Version> {
+        if let Progress::Done(version) = self.progress { Some(version) } else { None }
     }
 
-    /// Reads the next page. After an error, calling again asks for the same page.
+    /// Whether a failure has left no way to go on.
+    pub(crate) fn is_broken(&self) -> bool {
+        matches!(self.progress, Progress::Broken)
+    }
+
+    /// Reads the next objects. After an [`ApiError::Status`], calling again asks for the same ones.
     pub async fn next<T: DeserializeOwned>(&mut self, client: &Client) -> Result<Option<Page<T>>, ApiError> {
-        let Some(token) = &self.token else { return Ok(None) };
-        let request = self.query.list_request();
-        let request = if token.is_empty() { request } else { request.param("continue", token) };
-        let (meta, items, unreadable) = match client.send(request).await {
-            Err(error) if error.is_not_found() && self.query.poll_if_absent.is_some() => Default::default(),
-            body => decode(&body?)?,
-        };
-        self.token = Some(meta.r#continue).filter(|token| !token.is_empty());
-        Ok(Some(Page { items, unreadable, version: meta.resource_version }))
-    }
-}
-
-/// Decodes in one pass, and item by item only if that fails, so one bad object hides no other.
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<(ListMeta, Vec<T>, Vec<String>), ApiError> {
-    if let Ok(List { metadata, items }) = serde_json::from_slice(body) {
-        return Ok((metadata, items, Vec::new()));
-    }
-    let list: List<&RawValue> = serde_json::from_slice(body)?;
-    let (mut items, mut unreadable) = (Vec::new(), Vec::new());
-    for raw in list.items {
-        match serde_json::from_str(raw.get()) {
-            Ok(item) => items.push(item),
-            Err(error) => unreadable.push(describe_unreadable(raw, &error)),
+        match &self.progress {
+            Progress::Done(_) => return Ok(None),
+            Progress::Between(token) => {
+                let request = self.query.list_request();
+                let request = if token.is_empty() { request } else { request.param("continue", token) };
+                match client.open(request).await {
+                    Err(error) if error.is_not_found() && self.query.poll_if_absent.is_some() => {
+                        self.progress = Progress::Done(Version::default());
+                        return Ok(None);
+                    }
+                    answer => self.progress = Progress::Reading(answer?, ListDecoder::default()),
+                }
+            }
+            Progress::Reading(..) | Progress::Broken => {}
         }
-    }
-    Ok((list.metadata, items, unreadable))
-}
-
-pub(crate) fn describe_unreadable(raw: &RawValue, error: &serde_json::Error) -> String {
-    let meta = serde_json::from_str::<Object>(raw.get()).unwrap_or_default().metadata;
-    let slash = if meta.namespace.is_empty() { "" } else { "/" };
-    format!("{}{slash}{}: {error}", meta.namespace, meta.name)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_unreadable_object_hides_no_other() {
-        let body = br#"{"metadata": {"resourceVersion": "7"}, "items": [
-            {"metadata": {"name": "bad", "namespace": "orchard"}, "spec": "many"},
-            {"metadata": {"name": "good"}, "spec": 3}]}"#;
-        let (meta, items, unreadable) = decode::<Object<u8>>(body).unwrap();
-        assert_eq!(meta.resource_version, Version(7));
-        assert_eq!(items.iter().map(|item| item.spec).collect::<Vec<_>>(), [3]);
-        assert!(matches!(&unreadable[..], [only] if only.starts_with("orchard/bad: invalid type")), "{unreadable:?}");
+        let Progress::Reading(mut answer, mut decoder) = std::mem::replace(&mut self.progress, Progress::Broken) else {
+            return Err(ApiError::Transport("the list broke off".into()));
+        };
+        while let Some(chunk) = answer.chunk().await? {
+            decoder.push(&chunk);
+            if decoder.has_batch() {
+                let page = decoder.decode()?;
+                self.progress = Progress::Reading(answer, decoder);
+                return Ok(Some(page));
+            }
+        }
+        let (page, meta) = (decoder.decode()?, decoder.finish()?);
+        let is_last = meta.r#continue.is_empty();
+        self.progress =
+            if is_last { Progress::Done(meta.resource_version) } else { Progress::Between(meta.r#continue) };
+        Ok(Some(page))
     }
 }

@@ -11,38 +11,47 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
+use crate::watch_health::Watches;
+
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
 
 /// Whether the process is ready, and if not, why. Clones share the answer.
+///
+/// Whatever it is told, it is not ready while a watch is stale: see [`crate::Client::reporting_to`].
 #[derive(Clone, Debug)]
-pub struct Readiness(Arc<Mutex<Result<(), String>>>);
+pub struct Readiness {
+    reported: Arc<Mutex<Result<(), String>>>,
+    pub(crate) watches: Watches,
+}
 
 impl Default for Readiness {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Err("starting".into()))))
+        Self { reported: Arc::new(Mutex::new(Err("starting".into()))), watches: Watches::default() }
     }
 }
 
 impl Readiness {
     /// Reports ready.
     pub fn set_ready(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Ok(());
+        *self.reported.lock().unwrap_or_else(PoisonError::into_inner) = Ok(());
     }
 
     /// Reports not ready.
     pub fn set_unready(&self, why: impl Into<String>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Err(why.into());
+        *self.reported.lock().unwrap_or_else(PoisonError::into_inner) = Err(why.into());
     }
 
     /// The current answer.
     pub fn get(&self) -> Result<(), String> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.reported.lock().unwrap_or_else(PoisonError::into_inner).clone()?;
+        self.watches.check()
     }
 }
 
 /// Serves the three routes until the future is dropped.
-pub async fn serve(listener: TcpListener, registry: Registry, readiness: Readiness) -> Infallible {
+pub async fn serve(listener: TcpListener, mut registry: Registry, readiness: Readiness) -> Infallible {
+    registry.register_collector(Box::new(readiness.watches.clone()));
     let shared = Arc::new((registry, readiness));
     loop {
         let Ok((stream, _)) = listener.accept().await else {

@@ -32,6 +32,20 @@ impl fmt::Display for Version {
     }
 }
 
+/// Reads an optional time. Kubernetes has times that [`Timestamp`] lacks, such as the last day of
+/// 9999, and each of those becomes the nearest one.
+pub fn timestamp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    #[derive(Deserialize)]
+    struct Clamped(#[serde(deserialize_with = "clamped")] Timestamp);
+
+    fn clamped<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
+        with_str(deserializer, |text| {
+            text.parse().unwrap_or(if text.starts_with('-') { Timestamp::MIN } else { Timestamp::MAX })
+        })
+    }
+    Ok(Option::deserialize(deserializer)?.map(|Clamped(time)| time))
+}
+
 /// An object that knows its `resourceVersion`.
 pub trait Versioned {
     /// Its `resourceVersion`.
@@ -48,7 +62,9 @@ pub struct Meta {
     pub uid: String,
     pub resource_version: Version,
     pub generation: i64,
+    #[serde(deserialize_with = "timestamp")]
     pub creation_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "timestamp")]
     pub deletion_timestamp: Option<Timestamp>,
     #[serde(deserialize_with = "nullable")]
     pub labels: Labels,
@@ -84,5 +100,26 @@ impl From<Object<NodeSpec>> for Node {
 impl<Spec, Status> Versioned for Object<Spec, Status> {
     fn version(&self) -> Version {
         self.metadata.resource_version
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_time_that_kubernetes_writes_decodes() {
+        for (written, expected) in [
+            (json!(null), None),
+            (json!("1970-01-01T00:00:00Z"), Some(Timestamp::UNIX_EPOCH)),
+            (json!("9999-12-31T23:59:59Z"), Some(Timestamp::MAX)),
+            (json!("10000-01-01T22:59:59Z"), Some(Timestamp::MAX)),
+            (json!("-0001-12-31T01:00:00Z"), Some(Timestamp::MIN)),
+        ] {
+            let meta = Meta::deserialize(json!({"deletionTimestamp": written})).unwrap();
+            assert_eq!(meta.deletion_timestamp, expected);
+        }
     }
 }

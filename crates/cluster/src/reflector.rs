@@ -7,16 +7,31 @@
 //! write that has been answered, and nothing like the stock controller's expectations is needed.
 //! Versions keep the two sources in order: a lagging watch never undoes a reply, and a late reply
 //! never revives an object that the watch has seen go.
+//!
+//! An object that stops decoding keeps its last readable state, and is named by [`Reflector::unreadable`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Event, Object, Version, Versioned};
+use crate::{Event, Meta, Object, Version, Versioned};
+
+/// What tells the objects of a collection apart.
+pub trait ObjectKey: Ord + Clone {
+    /// The key of the object with this metadata.
+    fn from_meta(meta: &Meta) -> Self;
+}
+
+/// A name.
+impl ObjectKey for Arc<str> {
+    fn from_meta(meta: &Meta) -> Self {
+        meta.name.as_str().into()
+    }
+}
 
 /// An object that a [`Reflector`] can hold.
 pub trait Cached: Versioned {
     /// What tells objects apart.
-    type Key: Ord + Clone;
+    type Key: ObjectKey;
 
     /// This object's key.
     fn key(&self) -> Self::Key;
@@ -74,6 +89,7 @@ impl<T> Delta<T> {
 /// One collection.
 pub struct Reflector<T: Cached> {
     items: BTreeMap<T::Key, Arc<T>>,
+    unreadable: BTreeMap<T::Key, Meta>,
     /// The watch has shown everything up to here. A cached object with a later version came from a reply.
     seen: Version,
     state: State<T::Key>,
@@ -92,7 +108,13 @@ enum State<K> {
 
 impl<T: Cached> Default for Reflector<T> {
     fn default() -> Self {
-        Self { items: BTreeMap::new(), seen: Version::default(), state: State::Empty, has_rewound: false }
+        Self {
+            items: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
+            seen: Version::default(),
+            state: State::Empty,
+            has_rewound: false,
+        }
     }
 }
 
@@ -112,11 +134,17 @@ impl<T: Cached> Reflector<T> {
         &self.items
     }
 
+    /// The objects that exist and do not decode. What [`Self::items`] has of them is out of date.
+    pub fn unreadable(&self) -> &BTreeMap<T::Key, Meta> {
+        &self.unreadable
+    }
+
     /// Takes in an event of the watch, and returns what it changed.
     pub fn apply(&mut self, event: Event<T>) -> Vec<Delta<T>> {
         match event {
             Event::Listing => {
                 self.state = State::Listing { unlisted: self.items.keys().cloned().collect() };
+                self.unreadable.clear();
                 Vec::new()
             }
             Event::Applied(object) => {
@@ -125,25 +153,48 @@ impl<T: Cached> Reflector<T> {
                 let is_news = self
                     .version_of(&key)
                     .is_none_or(|cached| cached < version || (cached > version && cached <= self.seen));
-                match &mut self.state {
-                    State::Listing { unlisted } => _ = unlisted.remove(&key),
-                    State::Empty | State::Watching => self.seen = version,
-                }
+                self.note_shown(&key, version);
+                self.unreadable.remove(&key);
                 is_news.then(|| self.put(key, object)).flatten().into_iter().collect()
             }
-            Event::Deleted(object) => {
-                self.seen = object.version();
-                self.remove(&object.key()).into_iter().collect()
+            Event::Unreadable(object) => {
+                let key = T::Key::from_meta(&object.meta);
+                self.note_shown(&key, object.meta.resource_version);
+                self.unreadable.insert(key, object.meta);
+                Vec::new()
+            }
+            Event::Deleted(object) => self.delete(&object.key(), object.version()),
+            Event::UnreadableDeleted(object) => {
+                self.delete(&T::Key::from_meta(&object.meta), object.meta.resource_version)
             }
             Event::Listed(version) => self.finish_list(version),
         }
     }
 
+    /// How far the watch has come. See [`Self::write_created`].
+    pub fn seen(&self) -> Version {
+        self.seen
+    }
+
     /// Takes in the reply to a write or a read.
     pub fn write_through(&mut self, object: T) -> Option<Delta<T>> {
+        self.write(object, self.seen)
+    }
+
+    /// Takes in the reply to a create, which was sent when [`Self::seen`] was `seen_before`.
+    ///
+    /// A version up to that one means that etcd has been restored. The watch has then not seen the
+    /// object come and go, as it would seem, and dropping the reply would have it created without end.
+    pub fn write_created(&mut self, object: T, seen_before: Version) -> Option<Delta<T>> {
+        let gone_up_to = if object.version() <= seen_before { Version::default() } else { self.seen };
+        self.write(object, gone_up_to)
+    }
+
+    /// An object that is not cached counts as deleted if its version is at most `gone_up_to`.
+    fn write(&mut self, object: T, gone_up_to: Version) -> Option<Delta<T>> {
         let key = object.key();
         let cached = self.version_of(&key);
-        if object.version() <= self.seen.max(cached.unwrap_or_default()) {
+        if object.version() <= cached.unwrap_or(gone_up_to) {
             return None;
         }
         if let (State::Listing { unlisted }, None) = (&mut self.state, cached) {
@@ -156,6 +207,19 @@ impl<T: Cached> Reflector<T> {
     pub fn amend(&mut self, key: &T::Key, change: impl FnOnce(&T) -> T) -> Option<Delta<T>> {
         let amended = change(self.items.get(key)?);
         self.put(key.clone(), amended)
+    }
+
+    fn note_shown(&mut self, key: &T::Key, version: Version) {
+        match &mut self.state {
+            State::Listing { unlisted } => _ = unlisted.remove(key),
+            State::Empty | State::Watching => self.seen = version,
+        }
+    }
+
+    fn delete(&mut self, key: &T::Key, version: Version) -> Vec<Delta<T>> {
+        self.seen = version;
+        self.unreadable.remove(key);
+        self.remove(key).into_iter().collect()
     }
 
     fn finish_list(&mut self, version: Version) -> Vec<Delta<T>> {
@@ -250,7 +314,35 @@ mod tests {
         reflector.apply(Event::Applied(object("a", 2)));
         reflector.apply(Event::Deleted(object("a", 3)));
         reflector.write_through(object("a", 2));
+        reflector.write_created(object("a", 2), Version(1));
         assert_eq!(contents(&reflector), []);
+    }
+
+    #[test]
+    fn an_object_created_after_a_restore_of_etcd_is_kept_and_edited() {
+        let mut reflector = synced_at(1500);
+        reflector.write_created(object("a", 7), reflector.seen());
+        reflector.write_through(object("a", 8));
+        assert_eq!(contents(&reflector), [("a", 8)]);
+    }
+
+    #[test]
+    fn an_unreadable_object_is_not_absent() {
+        let unreadable = |version| {
+            let meta = Meta { name: "a".into(), resource_version: Version(version), ..Meta::default() };
+            Box::new(crate::Unreadable { meta, cause: String::new(), json: String::new() })
+        };
+        let mut reflector = synced_at(1);
+        reflector.apply(Event::Applied(object("a", 2)));
+        for event in [Event::Listing, Event::Unreadable(unreadable(3)), Event::Listed(Version(3))] {
+            assert!(reflector.apply(event).is_empty());
+        }
+        assert_eq!((contents(&reflector), reflector.unreadable().len()), (vec![("a", 2)], 1));
+        reflector.apply(Event::Applied(object("a", 4)));
+        assert!(reflector.unreadable().is_empty());
+        reflector.apply(Event::Unreadable(unreadable(5)));
+        reflector.apply(Event::UnreadableDeleted(unreadable(6)));
+        assert_eq!((contents(&reflector), reflector.unreadable().len()), (vec![], 0));
     }
 
     #[test]

@@ -1,26 +1,34 @@
-//! An endless list-and-watch.
+//! An endless list-and-watch. Failures are logged and retried here, so consumers see only changes.
+//! A [`Reflector`](crate::Reflector) turns those into a cache.
 //!
-//! A watch resumes where it broke off, and lists again only when the server has forgotten that
-//! point. Failures are logged and retried here, so consumers see only changes. A
-//! [`Reflector`](crate::Reflector) turns those into a cache.
+//! A quiet collection, a dead connection and a restored etcd all look like silence. To tell them apart:
+//!
+//! - The server is asked to end each watch after [`TERM`]. One that stays silent past that is dead.
+//! - A watch that showed nothing, or broke, is resumed only if the collection's version has not gone
+//!   backwards. The server accepts a watch from a version that it has yet to reach, and says nothing.
+//! - After an outage the collection is listed again, as a restored etcd may have caught up with our version.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use http_body_util::BodyExt;
-use kube::client::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::batch::Batcher;
-use crate::list::describe_unreadable;
-use crate::{ApiError, Client, ErrorKind, Object, Pager, Query, Version, Versioned};
+use crate::client::Answer;
+use crate::watch_health::WatchHealth;
+use crate::{ApiError, Client, ErrorKind, Object, Pager, Query, Unreadable, Version, Versioned, unreadable};
 
-/// The server sends a bookmark every minute, so a longer silence means a dead connection.
-const SILENCE_LIMIT: Duration = Duration::from_secs(90);
+const TERM: Duration = Duration::from_secs(15);
+/// How late the server may be in beginning or ending a watch. It doubles each time that it was too short.
+const GRACE: Duration = Duration::from_secs(4);
+/// No API server restarts faster, and a restore of etcd restarts them all.
+const OUTAGE: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 
@@ -33,6 +41,10 @@ pub enum Event<T> {
     Applied(T),
     /// The object is gone.
     Deleted(T),
+    /// The object exists, in a state that does not decode.
+    Unreadable(Box<Unreadable>),
+    /// The object is gone, and its last state does not decode.
+    UnreadableDeleted(Box<Unreadable>),
     /// The list is complete as of this version: whatever it did not show is gone.
     Listed(Version),
 }
@@ -44,7 +56,18 @@ impl<T> Event<T> {
             Self::Listing => Event::Listing,
             Self::Applied(object) => Event::Applied(convert(object)),
             Self::Deleted(object) => Event::Deleted(convert(object)),
+            Self::Unreadable(object) => Event::Unreadable(object),
+            Self::UnreadableDeleted(object) => Event::UnreadableDeleted(object),
             Self::Listed(version) => Event::Listed(version),
+        }
+    }
+
+    /// Puts a stand-in in the place of an unreadable object.
+    pub fn or_else(self, stand_in: impl FnOnce(Unreadable) -> T) -> Self {
+        match self {
+            Self::Unreadable(object) => Self::Applied(stand_in(*object)),
+            Self::UnreadableDeleted(object) => Self::Deleted(stand_in(*object)),
+            readable => readable,
         }
     }
 }
@@ -57,11 +80,15 @@ pub fn watch<T: Versioned + DeserializeOwned + Send + 'static>(
     let watcher = Watcher {
         client: client.clone(),
         batcher: Batcher::new(query.batch_interval),
+        health: client.watches.add(query.resource),
         query,
         state: State::Unlisted,
         version: Version::default(),
         ready: VecDeque::new(),
+        unreadable: BTreeSet::new(),
         failures: 0,
+        failing_since: None,
+        grace: GRACE,
     };
     futures_util::stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) }).boxed()
 }
@@ -71,21 +98,33 @@ enum State {
     Listing(Pager),
     /// The resource is optional and the server lacks it.
     Absent(Duration),
+    /// Nothing shows that the server still has the history that we have seen.
+    Unverified,
     Disconnected,
-    Watching {
-        body: Body,
-        partial_line: Vec<u8>,
-    },
+    Watching(Connection),
+}
+
+struct Connection {
+    answer: Answer,
+    sent: Instant,
+    opened: Instant,
+    partial_line: Vec<u8>,
+    has_spoken: bool,
 }
 
 struct Watcher<T> {
     client: Client,
     query: Query,
     batcher: Batcher,
+    health: Arc<WatchHealth>,
     state: State,
     version: Version,
     ready: VecDeque<Event<T>>,
+    /// The UIDs of the objects whose present state does not decode.
+    unreadable: BTreeSet<String>,
     failures: u32,
+    failing_since: Option<Instant>,
+    grace: Duration,
 }
 
 #[derive(Deserialize)]
@@ -120,92 +159,173 @@ impl<T: Versioned + DeserializeOwned> Watcher<T> {
         match &mut self.state {
             State::Unlisted => {
                 self.ready.push_back(Event::Listing);
+                self.unreadable.clear();
                 self.state = State::Listing(Pager::new(self.query.clone()));
             }
             State::Listing(pager) => {
-                let page = pager.next(&self.client).await?;
-                let done = pager.is_done();
-                if let Some(page) = page {
-                    page.unreadable.iter().for_each(|what| self.skip(what));
-                    self.ready.extend(page.items.into_iter().map(Event::Applied));
-                    self.version = page.version;
-                }
-                if done {
-                    self.ready.push_back(Event::Listed(self.version));
-                    let absent = self.query.poll_if_absent.filter(|_| self.version == Version::default());
-                    self.state = absent.map_or(State::Disconnected, State::Absent);
+                let page = pager.next(&self.client).await?.unwrap_or_default();
+                let version = pager.version();
+                self.failing_since = None;
+                self.ready.extend(page.items.into_iter().map(Event::Applied));
+                page.unreadable.into_iter().for_each(|object| self.on_unreadable(Box::new(object)));
+                if let Some(version) = version {
+                    self.on_listed(version);
                 }
             }
             State::Absent(poll) => {
-                tokio::time::sleep(*poll).await;
+                sleep(*poll).await;
                 self.state = State::Unlisted;
+            }
+            State::Unverified => {
+                let sent = Instant::now();
+                let current = timeout(self.grace, self.query.current_version(&self.client)).await;
+                if current.map_err(|_| self.on_silence(sent))?? < self.version {
+                    let resource = self.query.resource;
+                    tracing::warn!(%resource, "versions have gone backwards, as after a restore of etcd; listing again");
+                    self.state = State::Unlisted;
+                } else {
+                    self.state = State::Disconnected;
+                }
             }
             State::Disconnected => {
                 let request = self.query.watch_request().param("allowWatchBookmarks", "true");
-                let body = self.client.open(request.param("resourceVersion", &self.version.to_string())).await?;
-                self.state = State::Watching { body, partial_line: Vec::new() };
+                let request = request.param("timeoutSeconds", &TERM.as_secs().to_string());
+                let (request, sent) = (request.param("resourceVersion", &self.version.to_string()), Instant::now());
+                let answer = timeout(self.grace, self.client.open(request)).await;
+                let (answer, opened) = (answer.map_err(|_| self.on_silence(sent))??, Instant::now());
+                self.failing_since = None;
+                self.state =
+                    State::Watching(Connection { answer, sent, opened, partial_line: Vec::new(), has_spoken: false });
             }
-            State::Watching { body, partial_line } => {
-                let frame = self.batcher.read(body.frame());
-                let Ok(Some(frame)) = tokio::time::timeout(SILENCE_LIMIT, frame).await else {
-                    self.state = State::Disconnected;
-                    // A proxy that ends every watch at once must not cause a busy loop.
-                    tokio::time::sleep(FIRST_RETRY).await;
-                    return Ok(());
-                };
-                let data = frame.map_err(|error| ApiError::transport(&error))?.into_data().unwrap_or_default();
-                let mut lines = std::mem::take(partial_line);
-                let mut start = 0;
-                let carried = lines.len();
-                lines.extend_from_slice(&data);
-                for end in memchr::memchr_iter(b'\n', &data).map(|offset| carried + offset) {
-                    self.decode(&lines[start..end])?;
-                    start = end + 1;
-                }
-                lines.drain(..start);
-                if let State::Watching { partial_line, .. } = &mut self.state {
-                    *partial_line = lines;
+            State::Watching(connection) => {
+                let Connection { sent, opened, has_spoken, .. } = *connection;
+                // A backlog may take us past the end of the term, and that is no silence.
+                let deadline = (opened + TERM).max(Instant::now()) + self.grace;
+                let chunk = timeout_at(deadline, self.batcher.read(connection.answer.chunk_untimed())).await;
+                match chunk {
+                    Err(_) => return Err(self.on_silence(sent)),
+                    Ok(Err(error)) => return Err(error),
+                    Ok(Ok(Some(data))) => {
+                        let carried = std::mem::take(&mut connection.partial_line);
+                        let rest = self.decode_lines(carried, &data)?;
+                        if let State::Watching(connection) = &mut self.state {
+                            (connection.partial_line, connection.has_spoken) = (rest, true);
+                        }
+                    }
+                    Ok(Ok(None)) => self.on_end(opened, has_spoken).await,
                 }
             }
         }
         Ok(())
     }
 
-    fn decode(&mut self, line: &[u8]) -> Result<(), ApiError> {
-        match serde_json::from_slice::<Line<T>>(line) {
-            Ok(Line { r#type: kind @ (Kind::Added | Kind::Modified | Kind::Deleted), object }) => {
-                self.version = object.version();
-                self.ready.push_back(if kind == Kind::Deleted {
-                    Event::Deleted(object)
-                } else {
-                    Event::Applied(object)
-                });
-            }
-            typed => {
-                let Line { r#type: kind, object } = serde_json::from_slice::<Line<&RawValue>>(line)?;
-                if kind == Kind::Error {
-                    return Err(ApiError::Status(serde_json::from_str(object.get())?));
-                }
-                match (typed, kind) {
-                    // The consumer may hold an earlier, readable state, and only a new list can take that away.
-                    (Err(error), Kind::Deleted) => return Err(error.into()),
-                    (Err(error), Kind::Added | Kind::Modified) => self.skip(&describe_unreadable(object, &error)),
-                    _ => {}
-                }
-                self.version = serde_json::from_str::<Object>(object.get())?.version();
-            }
+    fn on_listed(&mut self, version: Version) {
+        self.ready.push_back(Event::Listed(version));
+        self.version = version;
+        self.health.set_unreadable(self.unreadable.len());
+        if let Some(poll) = self.query.poll_if_absent.filter(|_| version == Version::default()) {
+            self.health.set_absent();
+            self.state = State::Absent(poll);
+        } else {
+            self.health.confirm();
+            self.state = State::Disconnected;
         }
+    }
+
+    async fn on_end(&mut self, opened: Instant, has_spoken: bool) {
+        // A server that shuts down ends its watches early.
+        let is_early = opened.elapsed() < TERM.saturating_sub(GRACE);
+        self.state = if has_spoken && !is_early { State::Disconnected } else { State::Unverified };
+        (self.failures, self.grace) = (0, GRACE);
+        self.health.confirm();
+        if is_early {
+            // A proxy that ends every watch at once must not cause a busy loop.
+            sleep(FIRST_RETRY).await;
+        }
+    }
+
+    fn on_silence(&mut self, sent: Instant) -> ApiError {
+        self.client.reconnect(sent);
+        // A server that is merely overloaded must get its chance.
+        self.grace = (self.grace * 2).min(GRACE * 16);
+        ApiError::timed_out()
+    }
+
+    /// Decodes the lines that `data` completes, and returns the start of the next.
+    fn decode_lines(&mut self, mut lines: Vec<u8>, data: &[u8]) -> Result<Vec<u8>, ApiError> {
+        let (mut start, carried) = (0, lines.len());
+        lines.extend_from_slice(data);
+        for end in memchr::memchr_iter(b'\n', data).map(|offset| carried + offset) {
+            self.decode(&lines[start..end])?;
+            start = end + 1;
+        }
+        lines.drain(..start);
         self.failures = 0;
+        self.health.confirm();
+        Ok(lines)
+    }
+
+    fn decode(&mut self, line: &[u8]) -> Result<(), ApiError> {
+        if self.unreadable.is_empty()
+            && let Ok(Line { r#type: kind @ (Kind::Added | Kind::Modified | Kind::Deleted), object }) =
+                serde_json::from_slice(line)
+        {
+            self.on_object(kind, object);
+            return Ok(());
+        }
+        let line = String::from_utf8_lossy(line);
+        let Line { r#type: kind, object } = serde_json::from_str::<Line<&RawValue>>(&line)?;
+        let meta = || serde_json::from_str(object.get()).map(|object: Object| object.metadata);
+        match kind {
+            Kind::Error => return Err(ApiError::Status(serde_json::from_str(object.get())?)),
+            Kind::Bookmark => self.version = meta()?.resource_version,
+            Kind::Added | Kind::Modified | Kind::Deleted => match unreadable::decode(object.get().as_bytes())? {
+                Ok(readable) => {
+                    self.unreadable.remove(&meta()?.uid);
+                    self.on_object(kind, readable);
+                }
+                Err(object) => {
+                    self.version = object.meta.resource_version;
+                    if kind == Kind::Deleted {
+                        self.unreadable.remove(&object.meta.uid);
+                        self.ready.push_back(Event::UnreadableDeleted(object));
+                    } else {
+                        self.on_unreadable(object);
+                    }
+                }
+            },
+        }
+        self.health.set_unreadable(self.unreadable.len());
         Ok(())
+    }
+
+    fn on_object(&mut self, kind: Kind, object: T) {
+        self.version = object.version();
+        self.ready.push_back(if kind == Kind::Deleted { Event::Deleted(object) } else { Event::Applied(object) });
+    }
+
+    fn on_unreadable(&mut self, object: Box<Unreadable>) {
+        if self.unreadable.insert(object.meta.uid.clone()) {
+            tracing::warn!(resource = %self.query.resource, object = object.to_string(), "cannot read an object");
+        }
+        self.ready.push_back(Event::Unreadable(object));
     }
 
     async fn recover(&mut self, error: &ApiError) {
         let resource = self.query.resource;
-        if matches!(error, ApiError::Decode(_)) || matches!(error.kind(), ErrorKind::Expired | ErrorKind::NotFound) {
-            tracing::debug!(%resource, error = error.to_string(), "listing again");
-            self.state = State::Unlisted;
-        } else if matches!(self.state, State::Watching { .. }) {
-            self.state = State::Disconnected;
+        let is_outage = error.kind() != ErrorKind::Throttled
+            && self.failing_since.get_or_insert_with(Instant::now).elapsed() >= OUTAGE;
+        let is_lost =
+            matches!(error, ApiError::Decode(_)) || matches!(error.kind(), ErrorKind::Expired | ErrorKind::NotFound);
+        match &self.state {
+            State::Listing(pager) if !is_lost && !is_outage && !pager.is_broken() => {}
+            State::Unverified | State::Disconnected | State::Watching(_) if !is_lost && !is_outage => {
+                self.state = State::Unverified;
+            }
+            _ => {
+                tracing::debug!(%resource, error = error.to_string(), "listing again");
+                self.state = State::Unlisted;
+            }
         }
         // One broken connection is routine. A lasting failure is worth a line, and then a reminder.
         if self.failures % 64 == 3 {
@@ -214,10 +334,6 @@ impl<T: Versioned + DeserializeOwned> Watcher<T> {
         let backoff = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures)).min(LAST_RETRY);
         let asked = if let ApiError::Status(status) = error { status.retry_after } else { None };
         self.failures = self.failures.saturating_add(1);
-        tokio::time::sleep(asked.unwrap_or(backoff).min(LAST_RETRY).mul_f64(1.0 + fastrand::f64() / 4.0)).await;
-    }
-
-    fn skip(&self, what: &str) {
-        tracing::warn!(resource = %self.query.resource, object = what, "skipping an object that cannot be read");
+        sleep(asked.unwrap_or(backoff).min(LAST_RETRY).mul_f64(1.0 + fastrand::f64() / 4.0)).await;
     }
 }

@@ -10,6 +10,7 @@
 //! Whatever keeps a review from being decided refuses it. Logs name no part of a pod but its namespace.
 
 mod admit;
+mod budget;
 mod cache;
 pub mod companion;
 pub mod manifests;
@@ -39,6 +40,7 @@ pub use renewal::TlsSecret;
 pub use tls::{Tls, TlsError, TlsFiles};
 
 use self::admit::Admitter;
+use self::budget::Budget;
 use self::cache::Cache;
 use self::companion::Companion;
 use self::metrics::Metrics;
@@ -132,7 +134,8 @@ impl Webhook {
             Companion { client: client.clone(), cache: Arc::clone(&cache), enforcement: options.enforcement };
         let companion = options.companion.then_some(companion);
         let admitter = Admitter { options, config: config.current(), cache: Arc::clone(&cache) };
-        let router = Arc::new(route::Router { admitter, companion, metrics: metrics.clone() });
+        let router =
+            Arc::new(route::Router { admitter, companion, budget: Budget::default(), metrics: metrics.clone() });
 
         // These run as tasks of their own, so that a long list or a slow disk does not hold up `accept`.
         let mut background = tokio::task::JoinSet::new();
@@ -159,8 +162,11 @@ impl Webhook {
             if shutdown.run_until_cancelled(cache.synced()).await.is_some() {
                 tracing::info!("ready");
                 readiness.set_ready();
-                ready.set(1);
-                shutdown.cancelled().await;
+                // A stale watch takes readiness away for a while.
+                while !shutdown.is_cancelled() {
+                    ready.set(readiness.get().is_ok().into());
+                    shutdown.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await;
+                }
             }
             readiness.set_unready("shutting down");
             ready.set(0);

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use tokio::time::timeout;
 
 use crate::admit::Admitter;
+use crate::budget::{BodyRoom, Budget};
 use crate::companion::Companion;
 use crate::metrics::Metrics;
 use crate::review::{AdmissionResponse, Malformed};
@@ -17,6 +18,8 @@ use crate::review::{AdmissionResponse, Malformed};
 /// The API server takes requests of up to 3 MiB, and the review of an update holds two objects.
 const MAX_BODY: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a review waits for others to finish and free their memory.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a review that arrives during start-up waits for the caches.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -54,6 +57,10 @@ enum BadRequest {
     Method,
     #[error("the body is larger than {} MiB", MAX_BODY >> 20)]
     TooLarge,
+    #[error("the body holds more maps and list items than there is memory to decode")]
+    TooComplex,
+    #[error("the memory for reviews of this size is in use; try again")]
+    Busy,
     #[error("the body did not arrive within {} s", BODY_TIMEOUT.as_secs())]
     TooSlow,
     #[error("the body broke off")]
@@ -69,7 +76,8 @@ impl BadRequest {
         match self {
             Self::Path | Self::NoCompanion => (StatusCode::NOT_FOUND, "path"),
             Self::Method => (StatusCode::METHOD_NOT_ALLOWED, "method"),
-            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::TooLarge | Self::TooComplex => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
             Self::Broken | Self::Malformed(_) => (StatusCode::BAD_REQUEST, "malformed"),
             Self::NotReady => (StatusCode::SERVICE_UNAVAILABLE, "not_ready"),
@@ -80,6 +88,7 @@ impl BadRequest {
 pub(crate) struct Router {
     pub(crate) admitter: Admitter,
     pub(crate) companion: Option<Companion>,
+    pub(crate) budget: Budget,
     pub(crate) metrics: Metrics,
 }
 
@@ -100,25 +109,66 @@ impl Router {
         response
     }
 
-    async fn review(&self, request: Request<Incoming>) -> Result<Vec<u8>, BadRequest> {
+    async fn review(&self, request: Request<Incoming>) -> Result<Bytes, BadRequest> {
         let route =
             Route::ALL.into_iter().find(|route| route.path() == request.uri().path()).ok_or(BadRequest::Path)?;
         if request.method() != Method::POST {
             return Err(BadRequest::Method);
         }
-        let body = read(request.into_body()).await?;
+        let (body, room) = self.read(request).await?;
         let start = Instant::now();
         if !self.admitter.cache.is_synced() {
             timeout(SYNC_TIMEOUT, self.admitter.cache.synced()).await.map_err(|_| BadRequest::NotReady)?;
         }
+        let work = timeout(ROOM_TIMEOUT, self.budget.work(&body)).await.map_err(|_| BadRequest::Busy)?;
+        let work = work.ok_or(BadRequest::TooComplex)?;
+        let json = if work.is_large {
+            // The runtime hands this thread's other tasks to a new one.
+            let decide = Box::pin(self.decide(route, &body, start));
+            tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(decide))?
+        } else {
+            self.decide(route, &body, start).await?
+        };
+        Ok(Bytes::from_owner(Encoded { json, _room: room }))
+    }
+
+    async fn decide(&self, route: Route, body: &[u8], start: Instant) -> Result<Vec<u8>, BadRequest> {
         let response = match route {
-            Route::Mutate => self.admitter.mutate(&body).await?,
-            Route::Validate => self.admitter.validate(&body).await?,
-            Route::DaemonSets => self.companion.as_ref().ok_or(BadRequest::NoCompanion)?.review(&body).await?,
+            Route::Mutate => self.admitter.mutate(body).await?,
+            Route::Validate => self.admitter.validate(body).await?,
+            Route::DaemonSets => self.companion.as_ref().ok_or(BadRequest::NoCompanion)?.review(body).await?,
         };
         let encoded = response.encode();
         self.record(route, &response, start.elapsed());
         Ok(encoded)
+    }
+
+    async fn read(&self, request: Request<Incoming>) -> Result<(Vec<u8>, BodyRoom), BadRequest> {
+        let (version, mut body) = (request.version(), request.into_body());
+        let read = timeout(BODY_TIMEOUT, self.collect(&mut body)).await.map_err(|_| BadRequest::TooSlow)?;
+        // Closing on a client that is still sending would reset the connection before it read why.
+        // HTTP/2 ends only the stream.
+        if matches!(read, Err(BadRequest::TooLarge | BadRequest::Busy)) && version != Version::HTTP_2 {
+            tokio::spawn(timeout(BODY_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
+        }
+        read
+    }
+
+    async fn collect(&self, body: &mut Incoming) -> Result<(Vec<u8>, BodyRoom), BadRequest> {
+        if body.size_hint().lower() > MAX_BODY as u64 {
+            return Err(BadRequest::TooLarge);
+        }
+        let (mut whole, mut room) = (Vec::new(), self.budget.begin().ok_or(BadRequest::Busy)?);
+        while let Some(frame) = body.frame().await {
+            let data = frame.map_err(|_| BadRequest::Broken)?.into_data().unwrap_or_default();
+            let length = whole.len() + data.len();
+            if length > MAX_BODY {
+                return Err(BadRequest::TooLarge);
+            }
+            room = self.budget.grow(room, length).ok_or(BadRequest::Busy)?;
+            whole.extend_from_slice(&data);
+        }
+        Ok((whole, room))
     }
 
     fn record(&self, route: Route, response: &AdmissionResponse<'_>, took: Duration) {
@@ -144,21 +194,19 @@ impl Router {
     }
 }
 
-async fn read(mut body: Incoming) -> Result<Bytes, BadRequest> {
-    if body.size_hint().lower() <= MAX_BODY as u64 {
-        let read = timeout(BODY_TIMEOUT, Limited::new(&mut body, MAX_BODY).collect()).await;
-        match read.map_err(|_| BadRequest::TooSlow)? {
-            Ok(whole) => return Ok(whole.to_bytes()),
-            Err(error) if error.is::<LengthLimitError>() => {}
-            Err(_) => return Err(BadRequest::Broken),
-        }
-    }
-    // Closing on a client that is still sending would reset the connection before it read why.
-    tokio::spawn(timeout(BODY_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
-    Err(BadRequest::TooLarge)
+/// A response keeps its request's room until the client has read it.
+struct Encoded {
+    json: Vec<u8>,
+    _room: BodyRoom,
 }
 
-fn response(status: StatusCode, content_type: &'static str, body: Vec<u8>) -> Response<Full<Bytes>> {
+impl AsRef<[u8]> for Encoded {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

@@ -1,5 +1,6 @@
 //! Connections: TLS, the limits on slow and idle clients, and draining.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -28,6 +29,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 /// How long the reviews in progress on a closing connection get to be read and decided.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+/// Each connection has buffers. This is more than the calls that an API server has under way by default.
+const MOST_CONNECTIONS: usize = 768;
+/// The most that an HTTP/1.1 connection reads at once, and so the limit on a request's headers.
+const READ_BUFFER: usize = 32 << 10;
 
 /// Accepts connections until `lifetime` ends, then waits for them to finish.
 /// Once `stopping` is cancelled, clients are asked to close their connections.
@@ -39,7 +44,7 @@ pub(crate) async fn serve(
     lifetime: impl Future<Output = ()>,
 ) {
     let drain = Shutdown::new();
-    let mut connections = JoinSet::new();
+    let (mut connections, mut oldest_first) = (JoinSet::new(), VecDeque::new());
     let mut lifetime = pin!(lifetime);
     loop {
         tokio::select! {
@@ -48,7 +53,9 @@ pub(crate) async fn serve(
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => {
                     let acceptor = TlsAcceptor::from(Arc::clone(&tls.borrow()));
-                    connections.spawn(connection(stream, acceptor, Arc::clone(&router), stopping.child_token(), drain.child_token()));
+                    let serve = connection(stream, acceptor, Arc::clone(&router), stopping.child_token(), drain.child_token());
+                    make_room(&mut oldest_first);
+                    oldest_first.push_back(connections.spawn(serve));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -59,7 +66,17 @@ pub(crate) async fn serve(
     }
     drop(listener);
     drain.cancel();
-    connections.join_all().await;
+    while connections.join_next().await.is_some() {}
+}
+
+/// At the limit, closes the oldest connection. To turn away the new one would let idle clients shut out the API server.
+fn make_room(oldest_first: &mut VecDeque<AbortHandle>) {
+    oldest_first.retain(|connection| !connection.is_finished());
+    if oldest_first.len() >= MOST_CONNECTIONS
+        && let Some(oldest) = oldest_first.pop_front()
+    {
+        oldest.abort();
+    }
 }
 
 async fn connection(
@@ -94,7 +111,7 @@ async fn connection(
         }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().auto_date_header(false).http2().auto_date_header(false);
+    builder.http1().auto_date_header(false).max_buf_size(READ_BUFFER).http2().auto_date_header(false);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let quiet = async {
         sleep(HANDSHAKE_TIMEOUT).await;

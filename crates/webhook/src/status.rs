@@ -63,10 +63,11 @@ fn stale_statuses(state: &State) -> Vec<(Arc<StoredPolicy>, PolicyStatus)> {
         state.scopes.iter().map(|(name, scope)| (name.as_str(), scope.policies.as_slice())),
         state.nodes.values().map(Arc::as_ref),
     );
-    let outdated = state.policies.iter().filter_map(|(name, stored)| {
-        let status = found.remove(name.as_str())?.with_condition(stored.generation, &stored.status, &now);
-        (status != stored.status).then(|| (Arc::clone(stored), status))
-    });
+    let outdated =
+        state.policies.iter().filter(|(_, stored)| stored.unreadable.is_none()).filter_map(|(name, stored)| {
+            let status = found.remove(name.as_str())?.with_condition(stored.generation, &stored.status, &now);
+            (status != stored.status).then(|| (Arc::clone(stored), status))
+        });
     outdated.collect()
 }
 

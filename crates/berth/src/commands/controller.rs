@@ -127,7 +127,7 @@ async fn serve(args: Args, cluster: &flags::Cluster) -> anyhow::Result<Outcome> 
     let (mut registry, readiness) = (Registry::default(), Readiness::default());
     let metrics = Metrics::register(&mut registry);
     args.server.start_monitor(registry, &readiness).await?;
-    let Some(client) = shutdown.run_until_cancelled(args.server.connect(cluster)).await else {
+    let Some(client) = shutdown.run_until_cancelled(args.server.connect(cluster, &readiness)).await else {
         return Ok(Outcome::Fine);
     };
     let qps = args.kube_api_qps;

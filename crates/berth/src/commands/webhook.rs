@@ -135,7 +135,7 @@ async fn serve(args: Args, cluster: &flags::Cluster) -> anyhow::Result<()> {
     args.server.start_monitor(registry, &readiness).await?;
 
     let connect = async {
-        let client = args.server.connect(cluster).await?;
+        let client = args.server.connect(cluster, &readiness).await?;
         let companion_permissions = args.companion.then(companion::permissions).unwrap_or_default();
         rbac::require(&client, [berth_webhook::permissions(), companion_permissions, tls_permissions].concat()).await?;
         if args.companion {

@@ -16,6 +16,7 @@ async fn daemon_sets_run_under_a_toleration_whitelist() {
     let ds = fixture.daemon_set_in(fenced("orchard")).await;
     ds.create_with(json!({"hostNetwork": true, "containers": burstable()})).await;
     ds.condition("AdmissionRefused", "node.kubernetes.io/unschedulable").await;
+    ds.condition("AdmissionRefused", "start the webhook with --daemonset-controller-user=berth").await;
     server.start(&["--daemonset-controller-user=berth"]).await;
     ds.runs_on(&["ash", "elm"]).await;
     ds.loses_condition("AdmissionRefused").await;

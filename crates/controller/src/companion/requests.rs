@@ -96,7 +96,7 @@ pub(super) async fn list<T: DeserializeOwned>(client: &Client, query: Query) -> 
     let (mut pager, mut items) = (Pager::new(query), Vec::new());
     while let Some(page) = pager.next(client).await? {
         if let Some(unreadable) = page.unreadable.into_iter().next() {
-            return Err(ApiError::Decode(unreadable));
+            return Err(ApiError::Decode(unreadable.to_string()));
         }
         items.extend(page.items);
     }

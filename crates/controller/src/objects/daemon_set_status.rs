@@ -1,5 +1,6 @@
 //! A DaemonSet's `status`.
 
+use berth_cluster::timestamp;
 use berth_placement::decode::nullable;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,7 @@ pub(crate) struct Condition {
     pub(crate) status: String,
     pub(crate) reason: ConditionReason,
     pub(crate) message: String,
+    #[serde(deserialize_with = "timestamp")]
     pub(crate) last_transition_time: Option<Timestamp>,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_cluster::Meta;
+use berth_cluster::{Meta, ObjectKey};
 
 /// The label that ties a pod to a revision.
 pub(crate) const HASH_LABEL: &str = "controller-revision-hash";
@@ -31,6 +31,12 @@ impl Key {
     }
 }
 
+impl ObjectKey for Key {
+    fn from_meta(meta: &Meta) -> Self {
+        Self::of(meta)
+    }
+}
+
 /// The entries of `map` that lie in `namespace`.
 pub(crate) fn in_namespace<'a, V>(
     map: &'a BTreeMap<Key, V>,
@@ -49,7 +55,7 @@ pub(crate) enum ControllerRef {
 }
 
 impl ControllerRef {
-    pub(super) fn of(meta: &Meta) -> Self {
+    pub(crate) fn of(meta: &Meta) -> Self {
         match meta.controller() {
             None => Self::None,
             Some(owner) if owner.is_daemon_set() => Self::DaemonSet(Uid(owner.uid.as_str().into())),

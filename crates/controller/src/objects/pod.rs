@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_cluster::{Cached, Object, Version, Versioned};
+use berth_cluster::{Cached, Object, Version, Versioned, timestamp};
 use berth_placement::daemon::NODE_ANNOTATION;
 use berth_placement::decode::{nullable, required_affinity};
 use berth_placement::{DaemonPlacement, Labels, NodeAffinity, Placement, Toleration};
@@ -177,6 +177,7 @@ struct PodCondition {
     reason: Option<Box<str>>,
     r#type: ConditionType,
     status: ConditionStatus,
+    #[serde(deserialize_with = "timestamp")]
     last_transition_time: Option<Timestamp>,
 }
 

@@ -28,7 +28,7 @@ impl Runtime {
             let guard = leadership.guard();
             let ending = tokio::select! {
                 biased;
-                () = leadership.renew_until_lost() => Ok(Ending::Interrupted),
+                () = leadership.lost() => Ok(Ending::Interrupted),
                 ending = self.lead(&guard, &work) => ending,
             };
             match ending {

@@ -14,6 +14,8 @@ pub(crate) struct Task {
     /// The DaemonSet as it stood when the call was decided.
     pub(crate) set: Arc<DaemonSet>,
     pub(crate) action: Action,
+    /// How far the watch on pods had come by then.
+    pub(crate) pods_seen: berth_cluster::Version,
 }
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use berth_cluster::{Cached, Delta, Event, Reflector};
 use berth_placement::{DaemonPlacement, HOSTNAME_LABEL, Labels, Node, Placement};
 
 use super::multiset::Multiset;
-use crate::objects::{CachedNode, DaemonSet, Key, NodeName, Pod, Revision};
+use crate::objects::{CachedNode, ControllerRef, DaemonSet, Key, NodeName, Pod, Revision, in_namespace};
 
 #[derive(Default)]
 pub(crate) struct Caches {
@@ -27,6 +27,27 @@ impl Caches {
 
     pub(crate) fn has_rewound(&self) -> bool {
         self.nodes.has_rewound() || self.sets.has_rewound() || self.pods.has_rewound() || self.revisions.has_rewound()
+    }
+
+    pub(crate) fn unreadable_count(&self) -> usize {
+        let Self { nodes, sets, pods, revisions, .. } = self;
+        nodes.unreadable().len() + sets.unreadable().len() + pods.unreadable().len() + revisions.unreadable().len()
+    }
+
+    /// Whether something that may bear on this DaemonSet does not decode, so that any action would be a guess.
+    pub(crate) fn is_incomplete_for(&self, set: &Key) -> bool {
+        let may_own = |unreadable| {
+            in_namespace(unreadable, &set.namespace).any(|(_, meta)| match ControllerRef::of(meta) {
+                ControllerRef::None => true,
+                ControllerRef::DaemonSet(uid) => uid == set.uid,
+                ControllerRef::Other => false,
+            })
+        };
+        self.unreadable_count() > 0
+            && (!self.nodes.unreadable().is_empty()
+                || self.sets.unreadable().contains_key(set)
+                || may_own(self.pods.unreadable())
+                || may_own(self.revisions.unreadable()))
     }
 
     pub(crate) fn node(&self, name: &str) -> Option<&Node> {

@@ -46,6 +46,7 @@ impl Reconciler for TakeoverReconciler {
     type Reply = Reply;
 
     fn on_change(&mut self, change: Change, now: Now) {
+        let unreadable = self.caches.unreadable_count();
         match change {
             Change::Node(event) => {
                 self.caches.apply_node(event).iter().for_each(|delta| self.node_changed(delta, now.tick));
@@ -62,6 +63,9 @@ impl Reconciler for TakeoverReconciler {
             }
             Change::Policy(scope) => self.policy_changed(scope, now.tick),
         }
+        if self.caches.unreadable_count() < unreadable {
+            self.sets.keys().for_each(|key| self.queue.add(key));
+        }
         if !self.has_synced && self.caches.is_synced() {
             self.has_synced = true;
             let sets: Vec<_> = self.caches.sets.items().values().cloned().collect();
@@ -76,8 +80,14 @@ impl Reconciler for TakeoverReconciler {
             return None;
         }
         while let Some(key) = self.queue.pop(now.tick) {
+            if self.caches.is_incomplete_for(&key) {
+                self.queue.add_at(&key, None);
+                continue;
+            }
+            let pods_seen = self.caches.pods.seen();
             let Some((state, mut cx)) = self.state_of(&key, now) else { continue };
-            let task = state.next_action(&mut cx).map(|action| Task { set: Arc::clone(state.set()), action });
+            let task =
+                state.next_action(&mut cx).map(|action| Task { set: Arc::clone(state.set()), action, pods_seen });
             let wake_at = cx.clock.wake_at;
             if task.is_some() {
                 self.queue.add(&key);
@@ -164,6 +174,10 @@ impl TakeoverReconciler {
                 self.caches.mark_revision_terminating(&revision.key).inspect(|delta| self.revision_changed(delta));
             }
             (Action::Probe(request), _) if request.dry_run => {}
+            (Action::CreatePod(_) | Action::Probe(_), Ok(Reply::Pod(pod))) => {
+                let pod = self.caches.intern(pod.clone());
+                self.caches.pods.write_created(pod, task.pods_seen).inspect(|delta| self.pod_changed(delta, now));
+            }
             (_, Ok(Reply::Pod(pod))) => {
                 let pod = self.caches.intern(pod.clone());
                 self.caches.pods.write_through(pod).inspect(|delta| self.pod_changed(delta, now));

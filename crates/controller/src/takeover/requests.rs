@@ -51,7 +51,7 @@ impl Call for Task {
     }
 
     fn log(&self, response: &Response) {
-        let Self { set, action } = self;
+        let Self { set, action, .. } = self;
         let (namespace, daemonset, call) = (&*set.key.namespace, set.name.as_str(), action.name());
         // Refused pods reach the log as events, once for each change.
         let is_routine = |failure: &Failure| {
@@ -72,7 +72,7 @@ impl Call for Task {
     }
 }
 
-fn request(Task { set, action }: &Task) -> Request {
+fn request(Task { set, action, .. }: &Task) -> Request {
     let patch_status = |status| {
         patch(Resource::DAEMON_SETS, &set.key, &set.name, Patch::Strategic, json!({"status": status}))
             .subresource("status")

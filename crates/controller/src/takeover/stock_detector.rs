@@ -125,6 +125,8 @@ impl<'a> StockDetector<'a> {
     /// Leaves the canary with a generation that nobody has observed, and watches it from there.
     async fn renew_canary(&mut self, meanwhile: Meanwhile) -> Result<(), ApiError> {
         let Runtime { client, own_namespace, readiness, .. } = self.runtime;
+        // A watch that nobody reads would count as stale.
+        self.events = futures_util::stream::pending().boxed();
         while let Err(error) = self.write_canary().await {
             if !error.is_retryable() {
                 return Err(error);

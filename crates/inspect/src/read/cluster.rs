@@ -145,7 +145,8 @@ impl Reader<'_> {
                 Ok(Some(page)) => {
                     (read, retries) = (read + page.items.len(), 0);
                     let faults: Vec<_> = page.items.into_iter().filter_map(|item| each(item).err()).collect();
-                    cause = cause.or(page.unreadable.into_iter().chain(faults.iter().map(ToString::to_string)).next());
+                    let unreadable = page.unreadable.first().map(ToString::to_string);
+                    cause = cause.or(unreadable).or(faults.first().map(ToString::to_string));
                 }
                 Err(ApiError::Status(status)) if status.kind() == ErrorKind::Throttled && retries < RETRIES => {
                     retries += 1;

@@ -2,7 +2,7 @@
 
 use berth_cluster::{Object, Request, Resource};
 use berth_placement::Placement;
-use berth_placement::admission::{NamedNode, Pod, Verdict};
+use berth_placement::admission::{NamedNode, Pod, Problem, Verdict, Warning};
 use berth_placement::policy::Mode;
 
 use super::Admitter;
@@ -17,16 +17,19 @@ type PodReview<'a> = Review<'a, PodObject>;
 impl Admitter {
     pub(super) async fn mutate_pod(&self, review: &PodReview<'_>, object: PodObject) -> Result<Decision, Failure> {
         let snapshot = self.snapshot(&review.namespace).await?;
+        let is_daemon_pod = object.has_daemon_set_owner();
         let original = self.pod(&review.user_info, object);
         let mut mutated = original.clone();
         let verdict = snapshot.rules().mutate(&mut mutated);
-        Ok(Decision { patch: original.patch_to(&mutated), ..verdict.into() })
+        let hint = (is_daemon_pod && !original.from_daemon_set_controller).then(|| controller_hint(review, &verdict));
+        Ok(Decision { patch: original.patch_to(&mutated), hint: hint.flatten(), ..verdict.into() })
     }
 
     pub(super) async fn validate_pod(&self, review: &PodReview<'_>, object: PodObject) -> Result<Decision, Failure> {
         let snapshot = self.snapshot(&review.namespace).await?;
         let rules = snapshot.rules();
         let is_mirror = object.is_mirror_from(&review.user_info);
+        let is_daemon_pod = object.has_daemon_set_owner();
         let mut pod = self.pod(&review.user_info, object);
         let lookup = match &pod.placement.node_name {
             Some(name) if !is_mirror && rules.restricts_nodes() => Some(self.cache.node(name).await?),
@@ -38,7 +41,8 @@ impl Admitter {
             // The mutating hook sent no patch, only warnings of what it would add, so the pod has yet to be mutated.
             Mode::Warn => Verdict { additions: Vec::new(), ..rules.admit(&mut pod, node) },
         };
-        Ok(verdict.into())
+        let hint = (is_daemon_pod && !pod.from_daemon_set_controller).then(|| controller_hint(review, &verdict));
+        Ok(Decision { hint: hint.flatten(), ..verdict.into() })
     }
 
     pub(super) async fn validate_pod_update(
@@ -83,4 +87,20 @@ impl Admitter {
         pod.from_daemon_set_controller = from_controller;
         pod
     }
+}
+
+/// Names the flag, if a DaemonSet's pod is refused for a toleration that a known controller may add.
+fn controller_hint(review: &PodReview<'_>, verdict: &Verdict) -> Option<String> {
+    let warned = verdict.warnings.iter().filter_map(|warning| match warning {
+        Warning::WouldRefuse(reason) => Some(reason),
+        _ => None,
+    });
+    let is_for_daemon_tolerations = verdict.refusals.iter().chain(warned).any(|reason| {
+        matches!(&reason.problem, Problem::TolerationsNotAllowed(refused)
+            if refused.iter().any(|toleration| toleration.key.starts_with("node.kubernetes.io/")))
+    });
+    let user = review.user_info.username.escape_debug();
+    is_for_daemon_tolerations.then(|| {
+        format!("If {user} is a DaemonSet controller, start the webhook with --daemonset-controller-user={user}")
+    })
 }

@@ -1,17 +1,17 @@
 //! Namespaces, nodes and policies, kept current by watches.
 
+mod policy;
 mod state;
 
 use std::convert::Infallible;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
-use berth_cluster::{ApiError, Client, Named, Object, Query, Reflector, Request, Resource, watch};
+use berth_cluster::{ApiError, Client, Named, Object, Query, Reflector, Request, Resource, Unreadable, watch};
 use berth_placement::admission::Namespace;
-use berth_placement::policy::{Policy, PolicySpec, PolicyStatus};
+use berth_placement::policy::Policy;
 use berth_placement::{Node, NodeSpec};
 use futures_util::StreamExt;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch::Sender};
 
@@ -59,12 +59,17 @@ impl Cache {
 
     /// A namespace and its policies. One that was made a moment ago is read from the API server.
     pub(crate) async fn scope(&self, name: &str) -> Result<Arc<Scope>, Failure> {
-        if let Some(scope) = self.read().scopes.get(name) {
-            return Ok(Arc::clone(scope));
+        {
+            let state = self.read();
+            if let Some(scope) = state.scopes.get(name) {
+                return state.check(scope).map(|()| Arc::clone(scope));
+            }
         }
         let namespace = self.get(Resource::NAMESPACES, name).await?.map(parse_namespace);
         let namespace = namespace.ok_or_else(|| Failure::NoNamespace(name.to_owned()))?;
-        Ok(Arc::new(Scope { policies: self.policies_for(&namespace), namespace: Arc::new(namespace) }))
+        let state = self.read();
+        let scope = Scope { policies: state.policies_for(&namespace), namespace: Arc::new(namespace) };
+        state.check(&scope).map(|()| Arc::new(scope))
     }
 
     /// A node, if it exists. One that joined a moment ago is read from the API server.
@@ -100,10 +105,11 @@ impl Cache {
     pub(crate) async fn follow(self: Arc<Self>) -> Infallible {
         let namespaces = Query::all(Resource::NAMESPACES).metadata_only();
         let policies = Query::all(Resource::PLACEMENT_POLICIES).optional(CRD_POLL);
+        // An unreadable namespace or node is left out, so that a review looks it up and fails with the cause.
         tokio::select! {
-            never = self.reflect(namespaces, parse_namespace, State::set_namespace) => never,
-            never = self.reflect(Query::all(Resource::NODES), |node: Object<NodeSpec>| node.into(), State::set_node) => never,
-            never = self.reflect(policies, parse_policy, State::set_policy) => never,
+            never = self.reflect(namespaces, parse_namespace, |_| None, State::set_namespace) => never,
+            never = self.reflect(Query::all(Resource::NODES), |node: Object<NodeSpec>| node.into(), |_| None, State::set_node) => never,
+            never = self.reflect(policies, policy::parse, |object| Some(policy::stand_in(object)), State::set_policy) => never,
         }
     }
 
@@ -112,6 +118,7 @@ impl Cache {
         &self,
         query: Query,
         parse: fn(Object<Spec, Status>) -> T,
+        stand_in: fn(Unreadable) -> Option<T>,
         set: fn(&mut State, String, Option<Arc<T>>) -> bool,
     ) -> Infallible
     where
@@ -120,8 +127,14 @@ impl Cache {
         let mut events = watch::<Object<Spec, Status>>(&self.client, query);
         let (mut reflector, mut has_listed) = (Reflector::default(), false);
         while let Some(event) = events.next().await {
-            for delta in reflector.apply(event.map(|object| Named::new(object, |object| Arc::new(parse(object))))) {
-                let (name, value) = (delta.object().name.to_string(), delta.new().map(|new| Arc::clone(&new.value)));
+            let event = event.map(|object| Named::new(object, |object| Some(Arc::new(parse(object)))));
+            let event = event.or_else(|object| Named {
+                name: object.meta.name.as_str().into(),
+                version: object.meta.resource_version,
+                value: stand_in(object).map(Arc::new),
+            });
+            for delta in reflector.apply(event) {
+                let (name, value) = (delta.object().name.to_string(), delta.new().and_then(|new| new.value.clone()));
                 if set(&mut self.state.write().unwrap_or_else(PoisonError::into_inner), name, value) {
                     self.changed.notify_one();
                 }
@@ -136,15 +149,4 @@ impl Cache {
 
 pub(crate) fn parse_namespace(Object { metadata, .. }: Object) -> Namespace {
     Namespace::new(metadata.name, metadata.labels, &metadata.annotations)
-}
-
-/// A status that does not decode, such as a newer version's, must not cost us the policy.
-fn parse_policy(Object { metadata, spec, status }: Object<PolicySpec, serde_json::Value>) -> StoredPolicy {
-    StoredPolicy {
-        policy: Arc::new(Policy::new(metadata.name, spec)),
-        uid: metadata.uid,
-        version: metadata.resource_version,
-        generation: metadata.generation,
-        status: PolicyStatus::deserialize(status).unwrap_or_default(),
-    }
 }

@@ -9,6 +9,8 @@ use berth_placement::policy::{Policy, PolicyStatus};
 
 use berth_cluster::Version;
 
+use crate::review::Failure;
+
 /// A namespace with the policies that match it, by name.
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
@@ -24,6 +26,8 @@ pub(crate) struct StoredPolicy {
     pub(crate) version: Version,
     pub(crate) generation: i64,
     pub(crate) status: PolicyStatus,
+    /// Why it does not decode. `policy` then holds no more than the namespaces that it may apply to.
+    pub(crate) unreadable: Option<String>,
 }
 
 /// Each setter takes `None` for a deletion, and returns whether a policy's status may be affected.
@@ -32,11 +36,21 @@ pub(crate) struct State {
     pub(crate) scopes: HashMap<String, Arc<Scope>>,
     pub(crate) nodes: HashMap<String, Arc<Node>>,
     pub(crate) policies: BTreeMap<String, Arc<StoredPolicy>>,
+    /// The cause for each policy that does not decode, by name.
+    unreadable: BTreeMap<String, String>,
 }
 
 impl State {
     pub(super) fn policies_for(&self, namespace: &Namespace) -> Vec<Arc<Policy>> {
         Policy::matching(self.policies.values().map(|stored| &stored.policy), namespace)
+    }
+
+    /// Fails if one of the scope's policies does not decode, since to skip it would lift its limits.
+    pub(super) fn check(&self, scope: &Scope) -> Result<(), Failure> {
+        match scope.policies.iter().find_map(|policy| self.unreadable.get_key_value(&policy.name)) {
+            Some((name, cause)) => Err(Failure::UnreadablePolicy(name.clone(), cause.clone())),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn set_namespace(&mut self, name: String, namespace: Option<Arc<Namespace>>) -> bool {
@@ -61,6 +75,10 @@ impl State {
     pub(super) fn set_policy(&mut self, name: String, stored: Option<Arc<StoredPolicy>>) -> bool {
         let mut stored = stored.map(Arc::unwrap_or_clone);
         let old = self.policies.remove(&name);
+        match stored.as_ref().and_then(|stored| stored.unreadable.clone()) {
+            Some(cause) => self.unreadable.insert(name.clone(), cause),
+            None => self.unreadable.remove(&name),
+        };
         match (&old, &mut stored) {
             // Only the status changed, and the scopes can go on sharing one copy.
             (Some(old), Some(new)) if old.policy == new.policy => new.policy = Arc::clone(&old.policy),
@@ -108,7 +126,9 @@ mod tests {
                 let (uid, version, status) = Default::default();
                 state.set_policy(
                     name,
-                    exists.then_some(StoredPolicy { policy, uid, version, generation: 1, status }.into()),
+                    exists.then_some(
+                        StoredPolicy { policy, uid, version, generation: 1, status, unreadable: None }.into(),
+                    ),
                 );
             }
             for scope in state.scopes.values() {

@@ -22,6 +22,11 @@ pub(crate) enum Failure {
     NoNamespace(String),
     #[error("cannot look up {0} to judge the request: {1}")]
     Lookup(&'static str, ApiError),
+    #[error(
+        "PlacementPolicy {0:?} may apply here, and this replica cannot read it: {1}; \
+         correct the policy, or upgrade Berth if it is older than the CRD"
+    )]
+    UnreadablePolicy(String, String),
     #[error(transparent)]
     Companion(crate::companion::EditError),
 }
@@ -33,6 +38,8 @@ pub(crate) struct Decision {
     pub(crate) patch: Vec<PatchOperation>,
     /// Warnings that are no part of a verdict.
     pub(crate) notes: Vec<String>,
+    /// What to add to the message of a refusal.
+    pub(crate) hint: Option<String>,
 }
 
 impl From<Verdict> for Decision {
@@ -56,7 +63,9 @@ impl<'a> AdmissionResponse<'a> {
     pub(crate) fn new<T>(review: Review<'a, T>, result: Result<Decision, Failure>, mode: Mode) -> Self {
         let result = result.map(|decision| match mode {
             Mode::Enforce => decision,
-            Mode::Warn => decision.verdict.into_warnings().into(),
+            Mode::Warn => {
+                Decision { notes: decision.hint.into_iter().collect(), ..decision.verdict.into_warnings().into() }
+            }
         });
         let subject = review.subject();
         Self { uid: review.uid, namespace: review.namespace, subject, operation: review.operation, result, mode }
@@ -87,7 +96,7 @@ impl<'a> AdmissionResponse<'a> {
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let nothing = Decision::default();
-        let Decision { verdict, patch, notes } = self.result.as_ref().unwrap_or(&nothing);
+        let Decision { verdict, patch, notes, hint } = self.result.as_ref().unwrap_or(&nothing);
         let mut warnings = first_few(&verdict.warnings);
         // The API server drops a warning that holds a control character.
         warnings.extend(notes.iter().map(|note| note.replace(char::is_control, " ")));
@@ -99,7 +108,11 @@ impl<'a> AdmissionResponse<'a> {
             (Some(failure @ Failure::NoNamespace(_)), _) => Some(Status::new(404, "NotFound", failure.to_string())),
             (Some(failure), _) => Some(Status::new(500, "InternalError", failure.to_string())),
             (None, _) if verdict.is_admitted() => None,
-            (None, _) => Some(Status::new(403, "Forbidden", first_few(&verdict.refusals).join(". Also: "))),
+            (None, _) => {
+                let reasons = first_few(&verdict.refusals).join(". Also: ");
+                let message = hint.iter().fold(reasons, |reasons, hint| format!("{reasons}. {hint}"));
+                Some(Status::new(403, "Forbidden", message))
+            }
         };
         let allowed = status.is_none();
         let patch = (allowed && !patch.is_empty()).then(|| BASE64_STANDARD.encode(to_json(patch)));

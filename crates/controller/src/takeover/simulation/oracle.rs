@@ -78,7 +78,7 @@ impl Oracle {
     }
 
     /// Checks a call as it is decided, and says whether it may end a running pod.
-    pub(super) fn judge(&mut self, Task { set, action }: &Task, cluster: &Cluster<'_>) -> Result<bool, String> {
+    pub(super) fn judge(&mut self, Task { set, action, .. }: &Task, cluster: &Cluster<'_>) -> Result<bool, String> {
         let is_probing = match action {
             Action::Probe(order) => order.gate != Some(Gate::Pin) || cluster.hook == Hook::SkipsDryRuns,
             Action::DeletePod(pod, _) => pod.gate.is_some(),

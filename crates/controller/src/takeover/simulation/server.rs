@@ -13,7 +13,7 @@ use crate::takeover::action::{Action, PodEdit, PodRequest, Reply, Response, Revi
 use crate::takeover::reconciler::Change;
 
 impl Cluster<'_> {
-    pub(super) fn apply(&mut self, Task { set, action }: &Task) -> Response {
+    pub(super) fn apply(&mut self, Task { set, action, .. }: &Task) -> Response {
         let gone = || fail(ErrorKind::NotFound, "not found");
         match action {
             Action::Probe(order) | Action::CreatePod(order) => self.create_pod(set, order),
