@@ -22,6 +22,8 @@ mod requests;
 mod revisions;
 mod runtime;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod takeover;
 mod time;
 mod work_queue;

@@ -13,14 +13,14 @@ use crate::reconciler::Failure;
 
 /// One API call on behalf of the DaemonSet `name`.
 #[derive(Clone, Debug)]
-pub(super) struct Task {
-    pub(super) key: Key,
-    pub(super) name: Arc<str>,
-    pub(super) action: Action,
+pub(crate) struct Task {
+    pub(crate) key: Key,
+    pub(crate) name: Arc<str>,
+    pub(crate) action: Action,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Action {
+pub(crate) enum Action {
     GetDaemonSet,
     /// An empty patch, whose field manager tells the webhook what to do. [`Signal::Ask`] is a dry run.
     Signal(Signal),
@@ -42,7 +42,7 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum PodFilter {
+pub(crate) enum PodFilter {
     Bound,
     Unbound,
     WithHash(String),
@@ -55,7 +55,7 @@ pub(super) enum PodFilter {
 
 impl Action {
     /// The name in logs and metrics.
-    pub(super) fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::GetDaemonSet => "get_daemonset",
             Self::Signal(Signal::Ask) => "dry_run",
@@ -74,9 +74,9 @@ impl Action {
 /// A DaemonSet as the API server gave it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct RawDaemonSet {
-    pub(super) set: Arc<DaemonSet>,
-    pub(super) json: Value,
+pub(crate) struct RawDaemonSet {
+    pub(crate) set: Arc<DaemonSet>,
+    pub(crate) json: Value,
 }
 
 impl TryFrom<Value> for RawDaemonSet {
@@ -98,7 +98,7 @@ impl RawDaemonSet {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     DaemonSet(RawDaemonSet),
     /// The listed revisions, or the one that was created.
     Revisions(Vec<Arc<Revision>>),

@@ -14,14 +14,14 @@
 //! prepare_revision, prune_revisions the revisions before and after a rewrite, so that no pod restarts
 //! ```
 
-mod action;
+pub(crate) mod action;
 mod error;
 mod metrics;
 mod prepare_revision;
 mod procedure;
 mod prune_revisions;
 mod reconcile;
-mod reconciler;
+pub(crate) mod reconciler;
 mod release;
 mod requests;
 mod rewrite_limits;

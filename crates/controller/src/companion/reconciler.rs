@@ -21,7 +21,7 @@ use crate::work_queue::WorkQueue;
 const MOST_RUNNING: usize = 8;
 
 #[derive(Clone, Debug)]
-pub(super) enum Change {
+pub(crate) enum Change {
     Node(Event<CachedNode>),
     /// A namespace that has the companion label.
     Enrolled(Event<Named<()>>),
@@ -31,7 +31,7 @@ pub(super) enum Change {
 
 /// What is watched of a DaemonSet. Each reconcile reads the rest afresh.
 #[derive(Clone, Debug)]
-pub(super) struct DaemonSetMeta {
+pub(crate) struct DaemonSetMeta {
     key: Key,
     name: Arc<str>,
     version: Version,
@@ -89,7 +89,7 @@ enum Progress {
     Sent(Box<Reconcile>),
 }
 
-pub(super) struct CompanionReconciler {
+pub(crate) struct CompanionReconciler {
     settings: Settings,
     rng: Rng,
     nodes: Reflector<CachedNode>,
@@ -192,7 +192,7 @@ impl Reconciler for CompanionReconciler {
 }
 
 impl CompanionReconciler {
-    pub(super) fn new(settings: Settings, seed: u64) -> Self {
+    pub(crate) fn new(settings: Settings, seed: u64) -> Self {
         Self {
             settings,
             rng: Rng::with_seed(seed),

@@ -12,6 +12,8 @@ mod update_strategy;
 
 pub(crate) use berth_placement::daemon::{GENERATION_LABEL, NODE_ANNOTATION};
 pub(crate) use daemon_set::{DaemonSet, Template};
+#[cfg(test)]
+pub(crate) use daemon_set_status::Status;
 pub(crate) use daemon_set_status::{Condition, ConditionReason, ConditionType, Counts};
 pub(crate) use meta::{ControllerRef, HASH_LABEL, Key, NodeName, Uid, in_namespace};
 pub(crate) use node::CachedNode;

@@ -15,7 +15,7 @@
 //! caches         nodes, DaemonSets, pods and revisions
 //! ```
 
-mod action;
+pub(crate) mod action;
 mod caches;
 mod context;
 mod daemon_set;
@@ -26,13 +26,11 @@ mod multiset;
 mod node;
 mod preflight;
 mod probing;
-mod reconciler;
+pub(crate) mod reconciler;
 mod requests;
 mod revisions;
 mod run;
 mod serial_retry;
-#[cfg(test)]
-mod simulation;
 mod status;
 mod stock_detector;
 

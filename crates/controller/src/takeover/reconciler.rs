@@ -18,7 +18,7 @@ use crate::time::{Clock, Now, Tick};
 use crate::work_queue::WorkQueue;
 
 #[derive(Clone, Debug)]
-pub(super) enum Change {
+pub(crate) enum Change {
     Node(Event<CachedNode>),
     DaemonSet(Event<DaemonSet>),
     Pod(Event<Pod>),
@@ -27,7 +27,7 @@ pub(super) enum Change {
     Policy(PolicyScope),
 }
 
-pub(super) struct TakeoverReconciler {
+pub(crate) struct TakeoverReconciler {
     settings: Settings,
     run_state: RunState,
     rng: Rng,
@@ -131,7 +131,7 @@ impl Reconciler for TakeoverReconciler {
 }
 
 impl TakeoverReconciler {
-    pub(super) fn new(settings: Settings, seed: u64) -> Self {
+    pub(crate) fn new(settings: Settings, seed: u64) -> Self {
         Self {
             run_state: if settings.mode == Mode::Observe { RunState::Observing } else { RunState::Active },
             settings,

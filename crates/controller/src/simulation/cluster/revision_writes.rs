@@ -1,0 +1,69 @@
+//! How the API server stores ControllerRevisions.
+
+use berth_cluster::{ErrorKind, Event, Version};
+
+use super::state::{Cluster, failure};
+use super::watches::Notification;
+use crate::objects::{ControllerRef, HASH_LABEL, Key, Revision, Template};
+use crate::reconciler::Failure;
+
+impl Cluster<'_> {
+    /// With no `number`, the revision has no owner and a generated name.
+    pub(crate) fn create_revision(
+        &mut self,
+        set: usize,
+        template: &Template,
+        hash: &str,
+        number: Option<i64>,
+    ) -> Result<Revision, Failure> {
+        let (key, owner) = (self.new_key(set), &self.sets[set].record);
+        let name = owner.revision_name(if number.is_some() { hash } else { &key.uid.0 });
+        if self.revisions.iter().any(|revision| revision.name == name) {
+            return Err(failure(ErrorKind::Conflict, "the name is taken"));
+        }
+        let mut labels = owner.selector.match_labels.clone();
+        labels.insert(HASH_LABEL.into(), hash.into());
+        self.revisions.push(Revision {
+            key: key.clone(),
+            name,
+            version: Version::default(),
+            controller: number.map_or(ControllerRef::None, |_| ControllerRef::DaemonSet(owner.key.uid.clone())),
+            labels,
+            terminating: false,
+            number: number.unwrap_or(0),
+            fingerprint: template.fingerprint,
+            tolerations: template.placement().tolerations.clone(),
+            probe_result: None,
+        });
+        self.update_revision(&key, |_| {})
+    }
+
+    pub(crate) fn update_revision(
+        &mut self,
+        key: &Key,
+        update: impl FnOnce(&mut Revision),
+    ) -> Result<Revision, Failure> {
+        let index = self.find_revision(key)?;
+        self.revisions[index].version = self.next_moment().version;
+        update(&mut self.revisions[index]);
+        self.notify(Notification::Revision(Event::Applied(self.revisions[index].clone())));
+        Ok(self.revisions[index].clone())
+    }
+
+    pub(crate) fn delete_revision(&mut self, key: &Key) -> Result<(), Failure> {
+        let revision = self.revisions.remove(self.find_revision(key)?);
+        let version = self.next_moment().version;
+        self.notify(Notification::Revision(Event::Deleted(Revision { version, ..revision })));
+        Ok(())
+    }
+
+    /// The revisions that the DaemonSet's selector matches, whoever controls them.
+    pub(crate) fn revisions_of(&self, set: usize) -> impl Iterator<Item = &Revision> {
+        self.revisions.iter().filter(move |revision| revision.name.starts_with(&self.sets[set].record.name))
+    }
+
+    fn find_revision(&self, key: &Key) -> Result<usize, Failure> {
+        let index = self.revisions.iter().position(|revision| revision.key == *key);
+        index.ok_or_else(|| failure(ErrorKind::NotFound, "not found"))
+    }
+}
