@@ -49,13 +49,16 @@ pub(super) fn plan_node(state: &NodeState, node: Option<&Node>, desired: &Desire
 
 fn next_step(view: &NodeView<'_>, node: Option<&Node>, clock: &mut Clock) -> Option<QueuedStep> {
     let retries = view.state.retries();
+    // A shutdown serves only the steps of gated pods, so none of them may wait behind another pod's.
+    if let Some(gated) = view.live.iter().find(|pod| pod.gate.is_some() && pod.controller != ControllerRef::None) {
+        return clock.reached(retries.writes.until).then(|| clear_gate(view, gated, node));
+    }
     // Until an orphan is adopted, it is not deleted and its node gets no other pod.
     if let Some(orphan) = view.pods.iter().find(|pod| pod.controller == ControllerRef::None) {
         return clock.reached(retries.writes.until).then(|| edit(Queue::Adopt, orphan, PodEdit::Adopt));
     }
     let write = release(view).or_else(|| match node {
         Some(node) => pod_deletion::unwanted(view, node, clock)
-            .or_else(|| pin_or_ungate(view, node))
             .or_else(|| relabel(view))
             .or_else(|| pod_deletion::by_rollout_or_eviction(view, node, clock)),
         None => pod_deletion::without_node(view),
@@ -76,16 +79,19 @@ fn release(view: &NodeView<'_>) -> Option<QueuedStep> {
     let mut pods = view.state.pods.iter().filter(|pod| !pod.terminating);
     let pod = pods.find(|pod| !view.desired.set.selector.matches(&pod.labels))?;
     Some(match pod.gate {
-        Some(_) => pod_deletion::gated_and_released(pod),
+        // If it were released, nobody would ever remove our gate.
+        Some(_) => pod_deletion::gated(pod),
         None => edit(Queue::Unbudgeted, pod, PodEdit::Release),
     })
 }
 
 /// The gate is removed only from a pod that we have seen to be tied to its node.
-fn pin_or_ungate(view: &NodeView<'_>, node: &Node) -> Option<QueuedStep> {
-    let gated = view.live.iter().find(|pod| pod.gate.is_some())?;
-    let is_tied = gated.placement.is_tied_to(&node.name);
-    Some(edit(Queue::Gated, gated, if is_tied { PodEdit::RemoveGate } else { PodEdit::Pin }))
+fn clear_gate(view: &NodeView<'_>, pod: &Arc<Pod>, node: Option<&Node>) -> QueuedStep {
+    match node.filter(|node| pod_deletion::is_worth_ungating(view, pod, node)) {
+        Some(node) if pod.placement.is_tied_to(&node.name) => edit(Queue::Gated, pod, PodEdit::RemoveGate),
+        Some(_) => edit(Queue::Gated, pod, PodEdit::Pin),
+        None => pod_deletion::gated(pod),
+    }
 }
 
 /// Gives the pods of a duplicate revision the current hash, so that the duplicate can go.
@@ -153,6 +159,11 @@ mod tests {
             ("", "deleted: new", "nothing"),
             ("", ": new gated unpinned", "Gated: Pin 0"),
             ("", ": new gated", "Gated: RemoveGate 0"),
+            ("", ": new, new gated", "Gated: delete 1 for Gated"),
+            ("", ": new Failed, new gated", "Gated: RemoveGate 1"),
+            ("", "deleted: new gated", "Gated: delete 0 for Gated"),
+            ("surge=1", ": old orphan, new gated", "Gated: RemoveGate 1"),
+            ("surge=1", ": old unready, new gated", "Gated: RemoveGate 1"),
             ("", ": old gated", "Gated: delete 0 for Gated"),
             ("", ": new gated relabelled", "Gated: delete 0 for Gated"),
         ]);

@@ -23,16 +23,23 @@ fn at_once(pod: &Arc<Pod>, cause: DeleteCause) -> QueuedStep {
     (queue, Step::Delete(Arc::clone(pod), cause))
 }
 
-/// A gated pod that no longer matches the selector. If it were released, nobody would ever remove our gate.
-pub(super) fn gated_and_released(pod: &Arc<Pod>) -> QueuedStep {
+/// A gated pod that will not be let through.
+pub(super) fn gated(pod: &Arc<Pod>) -> QueuedStep {
     at_once(pod, DeleteCause::Gated)
 }
 
-/// A pod whose node is gone, or that never had one. Bound ones are left to the pod garbage collector.
+/// Whether a gated pod is the one that its node needs. A surge lets it join an old pod.
+pub(super) fn is_worth_ungating(view: &NodeView<'_>, pod: &Pod, node: &Node) -> bool {
+    let is_rejected = view.state.retries().rejected_pod.as_ref() == Some(&pod.key.uid);
+    let mut earlier = view.live.iter().take_while(|other| other.key != pod.key);
+    let is_duplicate = earlier.any(|other| !view.is_surge() || view.desired.has_current_hash(other));
+    !is_rejected && !is_duplicate && view.is_eligible && pod.placement.fits(node) && view.desired.is_current(pod)
+}
+
+/// A pod whose node is gone. Bound ones are left to the pod garbage collector.
 pub(super) fn without_node(view: &NodeView<'_>) -> Option<QueuedStep> {
-    let mut unbound = view.pods.iter().filter(|pod| !pod.terminating && !pod.is_bound());
-    let pod = unbound.find(|pod| pod.gate.is_some() || pod.node().is_some())?;
-    Some(at_once(pod, if pod.gate.is_some() { DeleteCause::Gated } else { DeleteCause::Unschedulable }))
+    let pod = view.pods.iter().find(|pod| !pod.terminating && !pod.is_bound() && pod.node().is_some())?;
+    Some(at_once(pod, DeleteCause::Unschedulable))
 }
 
 /// A pod that may not be on the node, has ended, or is one too many.
@@ -67,11 +74,6 @@ pub(super) fn by_rollout_or_eviction(view: &NodeView<'_>, node: &Node, clock: &m
 
 /// Why a live pod must go, whatever else is on its node.
 fn misplaced(view: &NodeView<'_>, pod: &Pod, node: &Node) -> Option<DeleteCause> {
-    if pod.gate.is_some() {
-        let is_rejected = view.state.retries().rejected_pod.as_ref() == Some(&pod.key.uid);
-        let is_useless = is_rejected || !view.is_eligible || !pod.placement.fits(node) || !view.desired.is_current(pod);
-        return is_useless.then_some(DeleteCause::Gated);
-    }
     if !pod.is_bound() && (!pod.placement.is_tied_to(&node.name) || !might_fit(pod, node)) {
         return Some(DeleteCause::Unschedulable);
     }
