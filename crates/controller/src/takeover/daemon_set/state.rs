@@ -94,6 +94,8 @@ impl DaemonSetState {
         }
         if is_new_template {
             self.prober = self.prober.for_new_template(&set.template);
+            // What was refused was a pod of the old template.
+            self.nodes.reset_all_retries(|retries| retries.refusal = None);
             self.reset_create_backoff();
         }
         if old.generation != set.generation {
