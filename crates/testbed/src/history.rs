@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 
 use crate::task::Task;
-use crate::watch::{Event, follow_pods};
+use crate::watch::{Event, follow};
 use crate::{Api, Object, POD, eventually, lock};
 
 /// What happened to a pod.
@@ -91,7 +91,7 @@ impl PodHistory {
         let record = Arc::<Mutex<Record>>::default();
         let task = Task::spawn({
             let (api, namespace, record) = (api.clone(), namespace.to_owned(), Arc::clone(&record));
-            async move { follow_pods(&api, &namespace, "", |event| lock(&record).on_event(event)).await }
+            async move { follow(&api, POD, &namespace, "", |event| lock(&record).on_event(event)).await }
         });
         eventually("the pods are listed", async || (lock(&record).lists > 0).then_some(()).ok_or("they are not")).await;
         Self { api: api.clone(), namespace: namespace.to_owned(), record, _task: task }

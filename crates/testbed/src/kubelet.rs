@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use crate::task::{Script, Task};
-use crate::watch::{Event, follow_pods};
+use crate::watch::{Event, follow};
 use crate::{Api, ApiError, Call, NODE, Object, POD, lock};
 
 const CONCURRENT_WRITES: usize = 8;
@@ -61,7 +61,7 @@ impl Kubelet {
         let worker = Arc::clone(&shared);
         let task = Task::spawn(async move {
             tokio::join!(
-                follow_pods(&worker.api, "", "spec.nodeName!=", |event| worker.on_event(event)),
+                follow(&worker.api, POD, "", "spec.nodeName!=", |event| worker.on_event(event)),
                 worker.work()
             );
         });

@@ -65,6 +65,7 @@ pub use scratch::{Port, Scratch};
 pub use serde_json::{Value, json};
 pub use user::User;
 pub use wait::{PATIENCE, consistently_eq, eventually, eventually_eq, eventually_refused};
+pub use watch::Watch;
 pub use webhook::{Review, Verdict, Webhook, WebhookBuilder};
 
 /// Locks even after a panic elsewhere, which should stay the failure that gets reported.

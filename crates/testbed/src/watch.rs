@@ -1,5 +1,7 @@
-//! Follows pods through a list and a watch, across restarts of the API server.
+//! Follows objects through a list and a watch, across restarts of the API server.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http::Method;
@@ -7,27 +9,68 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 
 use crate::api::items;
-use crate::{Api, POD};
+use crate::task::Task;
+use crate::{Api, Kind, eventually};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) enum Event {
-    /// All the pods: at the start, and again whenever events were lost.
+    /// All the objects: at the start, and again whenever events were lost.
     Listed(Vec<Value>),
     Changed(Value),
     Deleted(Value),
 }
 
-/// Reports the pods in `namespace` (`""` is all) that match a field selector. It never returns.
-pub(crate) async fn follow_pods(api: &Api, namespace: &str, fields: &str, mut report: impl FnMut(Event)) {
-    let request = || api.request(Method::GET, &POD.collection(namespace)).query("fieldSelector", fields);
+/// Reports each change to the objects of one kind in a namespace, until dropped.
+pub struct Watch {
+    lists: Arc<AtomicUsize>,
+    _task: Task,
+}
+
+impl Watch {
+    /// Calls `report` with each object that exists or changes, and with whether it is gone.
+    pub async fn start(
+        api: &Api,
+        kind: Kind<'static>,
+        namespace: &str,
+        mut report: impl FnMut(&Value, bool) + Send + 'static,
+    ) -> Self {
+        let (api, namespace, lists) = (api.clone(), namespace.to_owned(), Arc::<AtomicUsize>::default());
+        let counter = Arc::clone(&lists);
+        let on_event = move |event| match event {
+            Event::Listed(objects) => {
+                for object in &objects {
+                    report(object, false);
+                }
+                counter.fetch_add(1, Ordering::SeqCst);
+            }
+            Event::Changed(object) => report(&object, false),
+            Event::Deleted(object) => report(&object, true),
+        };
+        let task = Task::spawn(async move { follow(&api, kind, &namespace, "", on_event).await });
+        eventually("the objects are listed", async || {
+            (lists.load(Ordering::SeqCst) > 0).then_some(()).ok_or("they are not")
+        })
+        .await;
+        Self { lists, _task: task }
+    }
+
+    /// Whether it had to list again, and so may have missed changes.
+    pub fn has_gap(&self) -> bool {
+        self.lists.load(Ordering::SeqCst) > 1
+    }
+}
+
+/// Reports the objects in `namespace` (`""` is all) that match a field selector. It never returns.
+pub(crate) async fn follow(api: &Api, kind: Kind<'_>, namespace: &str, fields: &str, mut report: impl FnMut(Event)) {
+    let request = || api.request(Method::GET, &kind.collection(namespace)).query("fieldSelector", fields);
     let mut version: Option<String> = None;
     loop {
         if version.is_none()
             && let Ok(list) = request().result().await
         {
             version = resource_version(&list);
-            report(Event::Listed(items(POD, list)));
+            report(Event::Listed(items(kind, list)));
         }
         if let Some(from) = &version
             && let Ok(response) = request().query("watch", "true").query("resourceVersion", from).open().await

@@ -148,6 +148,11 @@ impl Webhook {
         lock(&self.handler.reviews).clone()
     }
 
+    /// Empties [`Self::reviews`], which would otherwise fill the memory in a long run.
+    pub fn forget_reviews(&self) {
+        lock(&self.handler.reviews).clear();
+    }
+
     /// Closes its port and its connections.
     pub async fn take_down(&mut self) {
         if let Some(server) = self.server.take() {
