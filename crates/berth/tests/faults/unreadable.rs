@@ -15,26 +15,28 @@ async fn extreme_values_decode() {
     let (api, ds, port) = (fixture.api(), fixture.daemon_set("orchard").await, Port::reserve());
     let berth = started(controller("takeover", &fixture.user, &port)).await;
     let forever = json!({"key": "a", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": i64::MIN});
-    let limits = json!({"spec": {"revisionHistoryLimit": i32::MAX}});
-    api.create(ds.manifest().pod_spec(json!({"tolerations": [forever]})).merge(limits).merge(rolling(i32::MAX, 0)))
-        .await;
+    let deep = (0..200).fold(json!({}), |inner, _| json!({"f:a": inner}));
+    let managed = json!([{"manager": "m", "operation": "Update", "fieldsType": "FieldsV1", "fieldsV1": deep}]);
+    let odd = json!({"spec": {"revisionHistoryLimit": i32::MAX, "template": {"metadata": {"managedFields": managed}}}});
+    // The test's own client cannot read these objects back.
+    let create = async |object: Value| {
+        let create = fixture.cluster.kubectl(["create", "--validate=false", "-f", "-"]);
+        create.stdin(object.to_string()).run().await.success();
+    };
+    create(daemon_set("default", "deep").merge(odd)).await;
+    api.create(ds.manifest().pod_spec(json!({"tolerations": [forever]})).merge(rolling(i32::MAX, 0))).await;
     ds.settles_on(&BOTH).await;
 
-    let times = ["9999-12-31T23:59:59Z", "0000-01-01T00:00:00Z"];
-    for (node, time) in BOTH.into_iter().zip(times) {
-        let status = json!({"status": {"conditions": [{"type": "Odd", "status": "", "lastTransitionTime": time}]}});
-        api.patch(POD, &ds.pod_on(node).await.key(), &status).subresource("status").strategic().await;
-        api.patch(DAEMON_SET, &ds.key, &status).subresource("status").await;
+    let odd_at = |time| json!({"status": {"conditions": [{"type": "Odd", "status": "", "lastTransitionTime": time}]}});
+    for (node, time) in [("ash", "0000-01-01T00:00:00Z"), ("elm", "9999-12-31T23:59:59Z")] {
+        api.patch(POD, &ds.pod_on(node).await.key(), odd_at(time)).subresource("status").strategic().await;
+        api.patch(DAEMON_SET, &ds.key, odd_at(time)).subresource("status").await;
     }
-    let status = json!({"status": {"conditions": [{"type": "Odd", "status": "", "lastTransitionTime": times[0]}]}});
-    api.patch(DAEMON_SET, &ds.key, &status).subresource("status").await;
-    let deep = (0..200).fold(json!({}), |inner, _| json!({"a": inner}));
     let revision = json!({
         "apiVersion": "apps/v1", "kind": "ControllerRevision", "metadata": {"namespace": "orchard", "name": "deep"},
         "revision": i64::MAX, "data": deep,
     });
-    let create = fixture.cluster.kubectl(["create", "--validate=false", "-f", "-"]);
-    create.stdin(revision.to_string()).run().await.success();
+    create(revision).await;
 
     api.create(node("oak")).await;
     ds.settles_on(&["ash", "elm", "oak"]).await;
@@ -42,6 +44,7 @@ async fn extreme_values_decode() {
     let berth = started(controller("takeover", &fixture.user, &port)).await;
     api.create(node("yew")).await;
     ds.settles_on(&["ash", "elm", "oak", "yew"]).await;
+    eventually_eq("the deep DaemonSet runs", 4, async || api.list(POD, "default").await.len()).await;
     assert!(!(before.stderr + &berth.log()).contains("cannot read"));
     assert_eq!(ds.created().await, 4);
 }

@@ -88,6 +88,7 @@ impl Versioned for DaemonSet {
 #[serde(rename_all = "camelCase", default)]
 struct Spec {
     selector: LabelSelector,
+    #[serde(deserialize_with = "super::any_json::deserialize")]
     template: Value,
     update_strategy: UpdateStrategy,
     min_ready_seconds: u64,

@@ -5,7 +5,6 @@ use berth_placement::probe::ProbeResult;
 use berth_placement::{Labels, Toleration};
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::meta::{ControllerRef, HASH_LABEL, Key};
 use super::revision_data::Fingerprint;
@@ -57,14 +56,13 @@ impl Versioned for Revision {
 #[serde(default)]
 struct RevisionObject {
     metadata: Meta,
-    /// Raw, because it may hold any JSON, even what a [`Value`] cannot.
-    data: Option<Box<RawValue>>,
+    #[serde(deserialize_with = "super::any_json::deserialize")]
+    data: Value,
     revision: i64,
 }
 
 impl From<RevisionObject> for Revision {
     fn from(RevisionObject { metadata: meta, data, revision: number }: RevisionObject) -> Self {
-        let data: Value = data.and_then(|data| serde_json::from_str(data.get()).ok()).unwrap_or_default();
         Self {
             key: Key::of(&meta),
             version: meta.resource_version,
