@@ -2,12 +2,13 @@
 //!
 //! A review pays twice: for its body, as that arrives, and then for what decoding may make of it.
 //! Small and large reviews pay from separate pools, so that no number of large ones holds up a small one.
+//! A body that is slow to arrive counts as large.
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-const SMALL_BODY: usize = 128 << 10;
+pub(crate) const SMALL_BODY: usize = 128 << 10;
 const SMALL_BODIES: usize = 24 << 20;
 const LARGE_BODIES: usize = 32 << 20;
 /// A request's headers and task.
@@ -16,8 +17,6 @@ const REQUEST_COST: usize = 16 << 10;
 const SMALL_WORK: usize = 2 << 20;
 const ALL_SMALL_WORK: usize = 32 << 20;
 const ALL_LARGE_WORK: usize = 128 << 20;
-/// Each large review that is being decided takes a thread.
-const MOST_LARGE_AT_ONCE: usize = 8;
 
 /// What each byte, each map and each further member or item may cost once decoded, copies included.
 const BYTE_COST: usize = 4;
@@ -27,16 +26,16 @@ const MEMBER_COST: usize = 128;
 pub(crate) struct Budget {
     small_bodies: Arc<Semaphore>,
     large_bodies: Arc<Semaphore>,
-    small_work: Semaphore,
-    large_work: Semaphore,
+    small_work: Arc<Semaphore>,
+    large_work: Arc<Semaphore>,
 }
 
 /// Room for a body, until this is dropped.
 pub(crate) struct BodyRoom(OwnedSemaphorePermit);
 
 /// Room to decide a review, until this is dropped.
-pub(crate) struct WorkRoom<'a> {
-    _permit: SemaphorePermit<'a>,
+pub(crate) struct WorkRoom {
+    _permit: OwnedSemaphorePermit,
     /// Whether the review may keep a thread busy for long.
     pub(crate) is_large: bool,
 }
@@ -46,42 +45,46 @@ impl Default for Budget {
         Self {
             small_bodies: Arc::new(Semaphore::new(SMALL_BODIES)),
             large_bodies: Arc::new(Semaphore::new(LARGE_BODIES)),
-            small_work: Semaphore::new(ALL_SMALL_WORK),
-            large_work: Semaphore::new(ALL_LARGE_WORK),
+            small_work: Arc::new(Semaphore::new(ALL_SMALL_WORK)),
+            large_work: Arc::new(Semaphore::new(ALL_LARGE_WORK)),
         }
     }
 }
 
 impl Budget {
-    /// Room for a request whose body has yet to arrive.
-    pub(crate) fn begin(&self) -> Option<BodyRoom> {
-        take(&self.small_bodies, REQUEST_COST).map(BodyRoom)
+    /// Room for a request whose body has yet to arrive, and is said to be at least this long.
+    pub(crate) fn begin(&self, declared: usize) -> Option<BodyRoom> {
+        take(if declared <= SMALL_BODY { &self.small_bodies } else { &self.large_bodies }, REQUEST_COST).map(BodyRoom)
     }
 
     /// Widens `room` to a body of `length`. It never waits: bodies that each hold a part would wait for each other.
-    pub(crate) fn grow(&self, BodyRoom(mut held): BodyRoom, length: usize) -> Option<BodyRoom> {
-        let pool = if length <= SMALL_BODY { &self.small_bodies } else { &self.large_bodies };
-        if !Arc::ptr_eq(pool, held.semaphore()) {
-            return take(pool, REQUEST_COST + length).map(BodyRoom);
+    pub(crate) fn grow(&self, room: &mut BodyRoom, length: usize) -> Option<()> {
+        if length > SMALL_BODY {
+            self.count_as_large(room)?;
         }
-        held.merge(take(pool, (REQUEST_COST + length).saturating_sub(held.num_permits()))?);
-        Some(BodyRoom(held))
+        let more = take(room.0.semaphore(), (REQUEST_COST + length).saturating_sub(room.0.num_permits()))?;
+        room.0.merge(more);
+        Some(())
+    }
+
+    /// Moves `room` out of the way of small bodies.
+    pub(crate) fn count_as_large(&self, BodyRoom(held): &mut BodyRoom) -> Option<()> {
+        if !Arc::ptr_eq(&self.large_bodies, held.semaphore()) {
+            *held = take(&self.large_bodies, held.num_permits())?;
+        }
+        Some(())
     }
 
     /// Waits for room to decide the review in `body`. `None` means that there can never be enough.
-    pub(crate) async fn work(&self, body: &[u8]) -> Option<WorkRoom<'_>> {
+    pub(crate) async fn work(&self, body: &[u8]) -> Option<WorkRoom> {
         let count = |byte| memchr::memchr_iter(byte, body).count();
         let cost = body.len() * BYTE_COST + count(b'{') * MAP_COST + (count(b',') + count(b'[')) * MEMBER_COST;
         if cost > ALL_LARGE_WORK {
             return None;
         }
         let is_large = cost > SMALL_WORK;
-        let (pool, cost) = if is_large {
-            (&self.large_work, cost.max(ALL_LARGE_WORK / MOST_LARGE_AT_ONCE))
-        } else {
-            (&self.small_work, cost)
-        };
-        let permit = pool.acquire_many(cost.try_into().ok()?).await.ok()?;
+        let pool = if is_large { &self.large_work } else { &self.small_work };
+        let permit = Arc::clone(pool).acquire_many_owned(cost.try_into().ok()?).await.ok()?;
         Some(WorkRoom { _permit: permit, is_large })
     }
 }
@@ -99,7 +102,10 @@ mod tests {
     #[test]
     fn large_bodies_leave_room_for_small_ones() {
         let budget = Budget::default();
-        let body = |length| budget.grow(budget.grow(budget.begin()?, 1000)?, length);
+        let body = |length| {
+            let mut room = budget.begin(0)?;
+            budget.grow(&mut room, 1000).and_then(|()| budget.grow(&mut room, length)).map(|()| room)
+        };
         let large: Vec<_> = std::iter::from_fn(|| body(3 << 20)).collect();
         assert_eq!(large.len(), 10);
         assert_eq!(std::iter::from_fn(|| body(8 << 10)).collect::<Vec<_>>().len(), 1024);

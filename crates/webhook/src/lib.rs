@@ -13,6 +13,7 @@ mod admit;
 mod budget;
 mod cache;
 pub mod companion;
+mod large_reviews;
 pub mod manifests;
 mod metrics;
 mod reload;
@@ -43,6 +44,7 @@ use self::admit::Admitter;
 use self::budget::Budget;
 use self::cache::Cache;
 use self::companion::Companion;
+use self::large_reviews::LargeReviews;
 use self::metrics::Metrics;
 use self::reload::{ConfigFile, Reloader};
 use self::renewal::Renewer;
@@ -134,8 +136,13 @@ impl Webhook {
             Companion { client: client.clone(), cache: Arc::clone(&cache), enforcement: options.enforcement };
         let companion = options.companion.then_some(companion);
         let admitter = Admitter { options, config: config.current(), cache: Arc::clone(&cache) };
-        let router =
-            Arc::new(route::Router { admitter, companion, budget: Budget::default(), metrics: metrics.clone() });
+        let router = Arc::new(route::Router {
+            admitter,
+            companion,
+            budget: Budget::default(),
+            large_reviews: LargeReviews::default(),
+            metrics: metrics.clone(),
+        });
 
         // These run as tasks of their own, so that a long list or a slow disk does not hold up `accept`.
         let mut background = tokio::task::JoinSet::new();

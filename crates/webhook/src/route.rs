@@ -1,5 +1,6 @@
 //! From an HTTP request to a review's response.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,13 +11,16 @@ use hyper::body::{Body, Incoming};
 use tokio::time::timeout;
 
 use crate::admit::Admitter;
-use crate::budget::{BodyRoom, Budget};
+use crate::budget::{BodyRoom, Budget, SMALL_BODY};
 use crate::companion::Companion;
+use crate::large_reviews::LargeReviews;
 use crate::metrics::Metrics;
 use crate::review::{AdmissionResponse, Malformed};
 
 /// The API server takes requests of up to 3 MiB, and the review of an update holds two objects.
 const MAX_BODY: usize = 16 << 20;
+/// The API server sends a body at once, so one that takes longer than this gives way to others.
+const SLOW_BODY: Duration = Duration::from_millis(500);
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a review waits for others to finish and free their memory.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(5);
@@ -89,11 +93,12 @@ pub(crate) struct Router {
     pub(crate) admitter: Admitter,
     pub(crate) companion: Option<Companion>,
     pub(crate) budget: Budget,
+    pub(crate) large_reviews: LargeReviews,
     pub(crate) metrics: Metrics,
 }
 
 impl Router {
-    pub(crate) async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    pub(crate) async fn respond(self: &Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let bad = match self.review(request).await {
             Ok(body) => return response(StatusCode::OK, "application/json", body),
             Err(bad) => bad,
@@ -109,7 +114,7 @@ impl Router {
         response
     }
 
-    async fn review(&self, request: Request<Incoming>) -> Result<Bytes, BadRequest> {
+    async fn review(self: &Arc<Self>, request: Request<Incoming>) -> Result<Bytes, BadRequest> {
         let route =
             Route::ALL.into_iter().find(|route| route.path() == request.uri().path()).ok_or(BadRequest::Path)?;
         if request.method() != Method::POST {
@@ -122,14 +127,16 @@ impl Router {
         }
         let work = timeout(ROOM_TIMEOUT, self.budget.work(&body)).await.map_err(|_| BadRequest::Busy)?;
         let work = work.ok_or(BadRequest::TooComplex)?;
-        let json = if work.is_large {
-            // The runtime hands this thread's other tasks to a new one.
-            let decide = Box::pin(self.decide(route, &body, start));
-            tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(decide))?
-        } else {
-            self.decide(route, &body, start).await?
-        };
-        Ok(Bytes::from_owner(Encoded { json, _room: room }))
+        let encoded = |json| Bytes::from_owner(Encoded { json, _room: room });
+        if !work.is_large {
+            return self.decide(route, &body, start).await.map(encoded);
+        }
+        let router = Arc::clone(self);
+        let review = Box::pin(async move {
+            let _work = work;
+            router.decide(route, &body, start).await.map(encoded)
+        });
+        self.large_reviews.run(review).await.ok_or(BadRequest::Busy)?
     }
 
     async fn decide(&self, route: Route, body: &[u8], start: Instant) -> Result<Vec<u8>, BadRequest> {
@@ -145,7 +152,7 @@ impl Router {
 
     async fn read(&self, request: Request<Incoming>) -> Result<(Vec<u8>, BodyRoom), BadRequest> {
         let (version, mut body) = (request.version(), request.into_body());
-        let read = timeout(BODY_TIMEOUT, self.collect(&mut body)).await.map_err(|_| BadRequest::TooSlow)?;
+        let read = self.collect(&mut body).await;
         // Closing on a client that is still sending would reset the connection before it read why.
         // HTTP/2 ends only the stream.
         if matches!(read, Err(BadRequest::TooLarge | BadRequest::Busy)) && version != Version::HTTP_2 {
@@ -155,20 +162,31 @@ impl Router {
     }
 
     async fn collect(&self, body: &mut Incoming) -> Result<(Vec<u8>, BodyRoom), BadRequest> {
-        if body.size_hint().lower() > MAX_BODY as u64 {
-            return Err(BadRequest::TooLarge);
+        let declared = usize::try_from(body.size_hint().lower()).ok().filter(|&length| length <= MAX_BODY);
+        let mut room = self.budget.begin(declared.ok_or(BadRequest::TooLarge)?).ok_or(BadRequest::Busy)?;
+        let mut whole = Vec::new();
+        if let Ok(read) = timeout(SLOW_BODY, self.append(body, &mut whole, &mut room)).await {
+            return read.map(|()| (whole, room));
         }
-        let (mut whole, mut room) = (Vec::new(), self.budget.begin().ok_or(BadRequest::Busy)?);
+        self.budget.count_as_large(&mut room).ok_or(BadRequest::Busy)?;
+        let rest = timeout(BODY_TIMEOUT.saturating_sub(SLOW_BODY), self.append(body, &mut whole, &mut room)).await;
+        rest.map_err(|_| BadRequest::TooSlow)?.map(|()| (whole, room))
+    }
+
+    async fn append(&self, body: &mut Incoming, whole: &mut Vec<u8>, room: &mut BodyRoom) -> Result<(), BadRequest> {
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|_| BadRequest::Broken)?.into_data().unwrap_or_default();
             let length = whole.len() + data.len();
             if length > MAX_BODY {
                 return Err(BadRequest::TooLarge);
             }
-            room = self.budget.grow(room, length).ok_or(BadRequest::Busy)?;
+            // A large body takes all its room at once. Growing by steps leaves freed memory that the process keeps.
+            let to_come = usize::try_from(body.size_hint().lower()).ok().filter(|_| length > SMALL_BODY).unwrap_or(0);
+            self.budget.grow(room, length + to_come).ok_or(BadRequest::Busy)?;
+            whole.reserve(data.len() + to_come);
             whole.extend_from_slice(&data);
         }
-        Ok((whole, room))
+        Ok(())
     }
 
     fn record(&self, route: Route, response: &AdmissionResponse<'_>, took: Duration) {

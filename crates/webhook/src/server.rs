@@ -31,6 +31,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 /// Each connection has buffers. This is more than the calls that an API server has under way by default.
 const MOST_CONNECTIONS: usize = 768;
+/// The most requests at once on an HTTP/2 connection. The API server opens another for more.
+const MOST_STREAMS: u32 = 100;
 /// The most that an HTTP/1.1 connection reads at once, and so the limit on a request's headers.
 const READ_BUFFER: usize = 32 << 10;
 
@@ -111,7 +113,13 @@ async fn connection(
         }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().auto_date_header(false).max_buf_size(READ_BUFFER).http2().auto_date_header(false);
+    builder
+        .http1()
+        .auto_date_header(false)
+        .max_buf_size(READ_BUFFER)
+        .http2()
+        .auto_date_header(false)
+        .max_concurrent_streams(MOST_STREAMS);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let quiet = async {
         sleep(HANDSHAKE_TIMEOUT).await;

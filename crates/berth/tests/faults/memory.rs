@@ -48,11 +48,16 @@ async fn the_webhook_stays_within_256_mib_and_answers_small_reviews() {
     println!("unfinished bodies: {} MiB", peak_mib(server.process()));
     drop(unfinished);
 
-    let mut idle = Vec::new();
+    // These are more than the webhook keeps connections for, and more than the room for small bodies.
+    let (mut stalled, head) = (Vec::new(), "POST /mutate HTTP/1.1\r\nHost: berth\r\nContent-Length: 100000\r\n\r\n");
     for _ in 0..800 {
-        idle.push(client.connect().await.unwrap());
+        let mut stream = client.connect().await.unwrap();
+        stream.write_all(&[head.as_bytes(), &part[..50_000]].concat()).await.unwrap();
+        stalled.push(stream);
     }
-    answers_small().await;
+    eventually("stalled bodies give way", async || client.ask("/mutate", &small).await).await;
+    println!("stalled connections: {} MiB", peak_mib(server.process()));
+    drop(stalled);
 
     let (status, text) = eventually("the large bodies have gone", async || {
         let answer = client.send(Method::POST, "/mutate", tolerating("{}", 1_000_000)).await.unwrap();
