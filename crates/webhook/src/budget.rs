@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::route::Route;
+
 pub(crate) const SMALL_BODY: usize = 128 << 10;
 const SMALL_BODIES: usize = 24 << 20;
 const LARGE_BODIES: usize = 32 << 20;
@@ -22,6 +24,8 @@ const ALL_LARGE_WORK: usize = 128 << 20;
 const BYTE_COST: usize = 4;
 const MAP_COST: usize = 1024;
 const MEMBER_COST: usize = 128;
+/// A DaemonSet is decoded whole, and its template is copied for each edit and probe.
+const DAEMON_SET_MAP_COST: usize = 3 * MAP_COST;
 
 pub(crate) struct Budget {
     small_bodies: Arc<Semaphore>,
@@ -76,9 +80,10 @@ impl Budget {
     }
 
     /// Waits for room to decide the review in `body`. `None` means that there can never be enough.
-    pub(crate) async fn work(&self, body: &[u8]) -> Option<WorkRoom> {
+    pub(crate) async fn work(&self, route: Route, body: &[u8]) -> Option<WorkRoom> {
         let count = |byte| memchr::memchr_iter(byte, body).count();
-        let cost = body.len() * BYTE_COST + count(b'{') * MAP_COST + (count(b',') + count(b'[')) * MEMBER_COST;
+        let map_cost = if route == Route::DaemonSets { DAEMON_SET_MAP_COST } else { MAP_COST };
+        let cost = body.len() * BYTE_COST + count(b'{') * map_cost + (count(b',') + count(b'[')) * MEMBER_COST;
         if cost > ALL_LARGE_WORK {
             return None;
         }
@@ -116,10 +121,10 @@ mod tests {
     #[test]
     fn work_is_charged_for_what_a_body_becomes() {
         let (budget, maps) = (Budget::default(), |count| "{},".repeat(count).into_bytes());
-        let large = budget.work(&maps(100_000)).now_or_never().flatten().unwrap();
+        let large = budget.work(Route::Mutate, &maps(100_000)).now_or_never().flatten().unwrap();
         assert!(large.is_large);
-        assert!(budget.work(&maps(100_000)).now_or_never().is_none(), "it waits");
-        assert!(!budget.work(&maps(300)).now_or_never().flatten().unwrap().is_large);
-        assert!(matches!(budget.work(&maps(200_000)).now_or_never(), Some(None)), "it is refused");
+        assert!(budget.work(Route::Mutate, &maps(100_000)).now_or_never().is_none(), "it waits");
+        assert!(!budget.work(Route::Mutate, &maps(300)).now_or_never().flatten().unwrap().is_large);
+        assert!(matches!(budget.work(Route::Mutate, &maps(200_000)).now_or_never(), Some(None)), "it is refused");
     }
 }

@@ -125,7 +125,7 @@ impl Router {
         if !self.admitter.cache.is_synced() {
             timeout(SYNC_TIMEOUT, self.admitter.cache.synced()).await.map_err(|_| BadRequest::NotReady)?;
         }
-        let work = timeout(ROOM_TIMEOUT, self.budget.work(&body)).await.map_err(|_| BadRequest::Busy)?;
+        let work = timeout(ROOM_TIMEOUT, self.budget.work(route, &body)).await.map_err(|_| BadRequest::Busy)?;
         let work = work.ok_or(BadRequest::TooComplex)?;
         let encoded = |json| Bytes::from_owner(Encoded { json, _room: room });
         if !work.is_large {

@@ -103,3 +103,19 @@ async fn aliases_that_would_fill_the_memory_are_refused() {
     let plan = capped.args([env!("CARGO_BIN_EXE_berth"), "plan", "-f", "-"]).stdin(list);
     assert_fails(plan, "YAML aliases expand to more than the limit of").await;
 }
+
+#[tokio::test]
+async fn the_largest_daemon_sets_that_the_webhook_takes_stay_within_256_mib() {
+    let fixture = crate::companion::CompanionFixture::start().await;
+    let set = fixture.confined("orchard").await.manifest().pod_spec(json!({"hostAliases": "LIST"}));
+    let resource = json!({"group": "apps", "resource": "daemonsets"});
+    let review = review(&set).merge(json!({"request": {"resource": resource}})).to_string();
+    let mut statuses = Vec::new();
+    for count in [38_000, 100_000] {
+        let body = review.replace(r#""LIST""#, &format!("[{}]", vec![r#"{"ip":"a"}"#; count].join(",")));
+        statuses.push(Client::of(&fixture.webhook).send(Method::POST, "/mutate-daemonsets", body).await.unwrap().0);
+    }
+    let peak = peak_mib(fixture.webhook.process());
+    println!("large DaemonSets: {peak} MiB");
+    assert!(statuses == [200, 413] && peak < 256, "{statuses:?}, {peak} MiB");
+}
