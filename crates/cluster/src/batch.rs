@@ -1,61 +1,120 @@
 //! Reads a busy watch in batches, because waking for an event costs more than handling it.
+//!
+//! The kernel wakes a thread for each packet on any socket that it waits on, whether or not a task is
+//! reading. So this watch has a thread and a connection of its own, and its pauses delay nothing else.
 
-use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::{Instant, sleep};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
 
-/// Paces the reads of one watch. It holds up nothing else on the runtime.
-pub(crate) struct Batcher {
-    /// `None` reads every event as it comes.
-    interval: Option<Duration>,
-    /// When the watch last began to wait for the server.
-    idle_since: Option<Instant>,
+use crate::{Client, Event, Query, Versioned, watch};
+
+/// The most events in one batch, which bounds the memory that a slow consumer costs.
+const LARGEST_BATCH: usize = 256;
+
+/// Like [`watch`], but pauses for `interval` between reads while events follow closely on each other.
+/// An event that ends a quiet spell is read at once, and so is a list.
+pub fn watch_in_batches<T: Versioned + DeserializeOwned + Send + 'static>(
+    client: &Client,
+    query: Query,
+    interval: Duration,
+) -> BoxStream<'static, Event<T>> {
+    let (sender, mut batches) = mpsc::channel(1);
+    let (client, own) = (client.clone(), (client.clone(), query.clone()));
+    let spawned = std::thread::Builder::new().name("watch".into()).spawn(move || {
+        if let Err(error) = read(&own.0, own.1, interval, &sender) {
+            tracing::warn!(error = error.to_string(), "cannot read a watch in batches");
+        }
+    });
+    if let Err(error) = spawned {
+        tracing::warn!(error = error.to_string(), "cannot read a watch in batches");
+    }
+    // The channel closes only if the thread could not do its work. Batches merely save CPU.
+    let unbatched = stream::once(async move { watch(&client, query) }).flatten();
+    stream::poll_fn(move |cx| batches.poll_recv(cx)).flat_map(stream::iter).chain(unbatched).boxed()
 }
 
-impl Batcher {
-    pub(crate) fn new(interval: Option<Duration>) -> Self {
-        Self { interval, idle_since: None }
+/// Sends batches until nobody receives them.
+fn read<T: Versioned + DeserializeOwned + Send + 'static>(
+    client: &Client,
+    query: Query,
+    interval: Duration,
+    batches: &mpsc::Sender<Vec<Event<T>>>,
+) -> Result<(), tower::BoxError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut events = runtime.block_on(async { client.separate().map(|client| watch(&client, query)) })?;
+    let mut pace = Pace { interval, is_listing: false };
+    loop {
+        let idle_since = Instant::now();
+        let next = async {
+            tokio::select! {
+                batch = next_batch(&mut events) => Some(batch),
+                () = batches.closed() => None,
+            }
+        };
+        let Some(batch) = runtime.block_on(next) else { return Ok(()) };
+        let pause = pace.pause_after(&batch, idle_since.elapsed());
+        if batches.blocking_send(batch).is_err() {
+            return Ok(());
+        }
+        std::thread::sleep(pause);
     }
+}
 
-    /// Awaits `read`. If that has nothing more to give, and the last batch was recent, it pauses first.
-    pub(crate) async fn read<T>(&mut self, read: impl Future<Output = T>) -> T {
-        let Some(interval) = self.interval else { return read.await };
-        let mut read = pin!(read);
+/// The next event, and those that have arrived with it.
+async fn next_batch<T>(events: &mut (impl Stream<Item = T> + Unpin)) -> Vec<T> {
+    let mut batch = Vec::from_iter(events.next().await);
+    while batch.len() < LARGEST_BATCH {
         // The connection's task hands over one chunk at a time, so it must run before the socket counts as empty.
         tokio::select! {
             biased;
-            chunk = &mut read => return chunk,
-            () = tokio::task::yield_now() => {}
+            Some(event) = events.next() => batch.push(event),
+            () = tokio::task::yield_now() => break,
         }
-        if self.idle_since.is_some_and(|since| since.elapsed() < interval) {
-            sleep(interval).await;
+    }
+    batch
+}
+
+struct Pace {
+    interval: Duration,
+    is_listing: bool,
+}
+
+impl Pace {
+    /// How long to pause after a batch that was `waited` for.
+    fn pause_after<T>(&mut self, batch: &[Event<T>], waited: Duration) -> Duration {
+        let was_listing = self.is_listing;
+        for event in batch {
+            self.is_listing =
+                matches!(event, Event::Listing) || (self.is_listing && !matches!(event, Event::Listed(_)));
         }
-        self.idle_since = Some(Instant::now());
-        read.await
+        let has_backlog = was_listing || self.is_listing || batch.len() == LARGEST_BATCH;
+        if has_backlog || waited >= self.interval { Duration::ZERO } else { self.interval }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::sleep_until;
-
     use super::*;
+    use crate::Version;
 
-    /// When each of the events that arrive at these milliseconds is read.
-    async fn read_at(interval: Option<Duration>, arrivals: &[u64]) -> Vec<u128> {
-        let (start, mut batcher, mut times) = (Instant::now(), Batcher::new(interval), Vec::new());
-        for &arrival in arrivals {
-            batcher.read(sleep_until(start + Duration::from_millis(arrival))).await;
-            times.push(start.elapsed().as_millis());
+    #[test]
+    fn only_events_that_follow_closely_on_others_cause_a_pause() {
+        let mut pace = Pace { interval: Duration::from_millis(25), is_listing: false };
+        let event = Event::Applied(());
+        let cases = [
+            ("a list begins", vec![Event::Listing], 0, 0),
+            ("a page", vec![event.clone()], 1, 0),
+            ("the list ends", vec![event.clone(), Event::Listed(Version(1))], 1, 0),
+            ("an event after a quiet spell", vec![event.clone()], 500, 0),
+            ("an event close behind it", vec![event.clone()], 2, 25),
+            ("a backlog", vec![event; LARGEST_BATCH], 0, 0),
+        ];
+        for (name, batch, waited, pause) in cases {
+            assert_eq!(pace.pause_after(&batch, Duration::from_millis(waited)).as_millis(), pause, "{name}");
         }
-        times
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn only_events_that_follow_closely_on_others_wait() {
-        let arrivals = [100, 200, 202, 204, 206, 230, 500];
-        assert_eq!(read_at(Some(Duration::from_millis(25)), &arrivals).await, [100, 200, 202, 227, 227, 252, 500]);
-        assert_eq!(read_at(None, &arrivals).await, arrivals.map(u128::from));
     }
 }

@@ -58,7 +58,8 @@ impl Client {
 
     /// A client that shares no connection with this one. Its I/O runs on the caller's runtime.
     pub(crate) fn separate(&self) -> Result<Self, ApiError> {
-        Self::new(kube::Config::clone(&self.config)).map_err(|error| ApiError::transport(&*error))
+        let client = Self::new(kube::Config::clone(&self.config)).map_err(|error| ApiError::transport(&*error))?;
+        Ok(Self { watches: self.watches.clone(), ..client })
     }
 
     /// Gives up every connection, because the one of a request sent at `sent` has gone silent. What

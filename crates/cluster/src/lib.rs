@@ -27,6 +27,7 @@ mod unreadable;
 mod watch;
 mod watch_health;
 
+pub use batch::watch_in_batches;
 pub use berth_placement::Owner;
 pub use client::Client;
 pub use connect::{Access, ConnectError};

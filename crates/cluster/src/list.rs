@@ -21,20 +21,12 @@ pub struct Query {
     selectors: Vec<(&'static str, String)>,
     metadata_only: bool,
     pub(crate) poll_if_absent: Option<Duration>,
-    pub(crate) batch_interval: Option<Duration>,
 }
 
 impl Query {
     /// Every object of `resource`.
     pub fn all(resource: Resource) -> Self {
-        Self {
-            resource,
-            namespace: None,
-            selectors: Vec::new(),
-            metadata_only: false,
-            poll_if_absent: None,
-            batch_interval: None,
-        }
+        Self { resource, namespace: None, selectors: Vec::new(), metadata_only: false, poll_if_absent: None }
     }
 
     /// Only those in `namespace`, if one is given.
@@ -62,12 +54,6 @@ impl Query {
     /// Takes a resource that the server lacks for an empty one. A watch looks again every `poll`.
     pub fn optional(self, poll: Duration) -> Self {
         Self { poll_if_absent: Some(poll), ..self }
-    }
-
-    /// Has a busy watch read its events once in `interval`, which costs less CPU than waking for each.
-    /// An event that ends a quiet spell is still read at once.
-    pub fn batched(self, interval: Duration) -> Self {
-        Self { batch_interval: Some(interval), ..self }
     }
 
     pub(crate) fn watch_request(&self) -> Request {

@@ -19,7 +19,6 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::batch::Batcher;
 use crate::client::Answer;
 use crate::watch_health::WatchHealth;
 use crate::{ApiError, Client, ErrorKind, Object, Pager, Query, Unreadable, Version, Versioned, unreadable};
@@ -79,7 +78,6 @@ pub fn watch<T: Versioned + DeserializeOwned + Send + 'static>(
 ) -> BoxStream<'static, Event<T>> {
     let watcher = Watcher {
         client: client.clone(),
-        batcher: Batcher::new(query.batch_interval),
         health: client.watches.add(query.resource),
         query,
         state: State::Unlisted,
@@ -115,7 +113,6 @@ struct Connection {
 struct Watcher<T> {
     client: Client,
     query: Query,
-    batcher: Batcher,
     health: Arc<WatchHealth>,
     state: State,
     version: Version,
@@ -201,7 +198,7 @@ impl<T: Versioned + DeserializeOwned> Watcher<T> {
                 let Connection { sent, opened, has_spoken, .. } = *connection;
                 // A backlog may take us past the end of the term, and that is no silence.
                 let deadline = (opened + TERM).max(Instant::now()) + self.grace;
-                let chunk = timeout_at(deadline, self.batcher.read(connection.answer.chunk_untimed())).await;
+                let chunk = timeout_at(deadline, connection.answer.chunk_untimed()).await;
                 match chunk {
                     Err(_) => return Err(self.on_silence(sent)),
                     Ok(Err(error)) => return Err(error),

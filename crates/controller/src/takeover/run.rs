@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_cluster::lease::LeaderGuard;
-use berth_cluster::{Event, Query, Resource, watch};
+use berth_cluster::{Event, Query, Resource, watch, watch_in_batches};
 use berth_placement::daemon::CANARY;
 use futures_util::{Stream, StreamExt, stream};
 
@@ -58,7 +58,7 @@ pub(super) async fn watches(runtime: &Runtime) -> impl Stream<Item = Change> + U
         policies.boxed(),
         sets.map(Change::DaemonSet).boxed(),
         watch(client, Query::all(Resource::NODES)).map(Change::Node).boxed(),
-        watch(client, Query::all(Resource::PODS).batched(POD_BATCH_INTERVAL)).map(Change::Pod).boxed(),
+        watch_in_batches(client, Query::all(Resource::PODS), POD_BATCH_INTERVAL).map(Change::Pod).boxed(),
         watch(client, Query::all(Resource::REVISIONS)).map(Change::Revision).boxed(),
     ])
 }
