@@ -23,6 +23,11 @@ impl RateLimit {
         Self { interval, allowance: interval * burst.saturating_sub(1), spent_until: now, paused_until: now }
     }
 
+    /// The time between two requests at the limit, or zero if there is none.
+    pub fn interval(&self) -> Duration {
+        self.interval
+    }
+
     /// When the next request may go.
     pub fn ready_at(&self) -> Instant {
         let refilled = self.spent_until.checked_sub(self.allowance);

@@ -8,6 +8,8 @@ use crate::time::{Backoff, Tick, seconds};
 
 /// The API server's own caches lag its watches, so a change of policy is probed again after this long.
 pub(crate) const FOLLOW_UP: Duration = seconds(2);
+/// Changes that never stop put off the confirmation of a result by no more than this.
+const LONGEST_POSTPONEMENT: Duration = seconds(10);
 /// The pause after each probe. It leaves time for other work, however often probes are called for.
 const SPACING: Duration = Duration::from_millis(500);
 /// The longest wait between probes while pods are waiting for another result.
@@ -17,22 +19,39 @@ pub(crate) const LONGEST_URGENT_RETRY: Duration = seconds(60);
 #[derive(Debug, Default)]
 pub(crate) struct ProbeSchedule {
     due: Tick,
-    /// A probe must start at or after this time, even if another comes first.
-    follow_up: Option<Tick>,
+    follow_up: Option<FollowUp>,
     not_before: Tick,
     failures: Backoff,
     /// The wait for the next probe, while that is shorter than usual because the result has changed.
     recheck: Option<Duration>,
 }
 
+/// A probe that must start at or after `at`, even if another comes first.
+#[derive(Clone, Copy, Debug)]
+struct FollowUp {
+    at: Tick,
+    /// What `at` was before later changes put it off.
+    first: Tick,
+    /// A probe that starts at or after this confirms its result anyway.
+    deadline: Tick,
+    /// Such a probe has started, and nothing has changed since.
+    is_waived: bool,
+}
+
 impl ProbeSchedule {
     pub(crate) fn due(&self) -> Tick {
-        self.due.min(self.follow_up.unwrap_or(Tick::NEVER)).max(self.not_before)
+        let follow_up = self.follow_up.map_or(Tick::NEVER, |follow_up| follow_up.at.min(follow_up.deadline));
+        self.due.min(follow_up).max(self.not_before)
     }
 
     /// Whether a probe that [`Self::follow_up_at`] asked for has yet to start.
     pub(crate) fn awaits_follow_up(&self) -> bool {
-        self.follow_up.is_some()
+        self.follow_up.is_some_and(|follow_up| !follow_up.is_waived)
+    }
+
+    /// Whether policies change so often that work cannot wait for probes to catch up.
+    pub(crate) fn is_overtaken(&self) -> bool {
+        self.follow_up.is_some_and(|follow_up| follow_up.first + FOLLOW_UP < follow_up.at)
     }
 
     /// Asks for a probe by `at`, or as soon after as the pause between probes allows.
@@ -47,7 +66,9 @@ impl ProbeSchedule {
 
     /// Asks for a probe that starts no sooner than `at`.
     pub(crate) fn follow_up_at(&mut self, at: Tick) {
-        self.follow_up = self.follow_up.max(Some(at));
+        let earlier =
+            self.follow_up.unwrap_or(FollowUp { at, first: at, deadline: at + LONGEST_POSTPONEMENT, is_waived: false });
+        self.follow_up = Some(FollowUp { at: at.max(earlier.at), is_waived: false, ..earlier });
     }
 
     pub(crate) fn on_policy_change(&mut self, now: Tick) {
@@ -73,7 +94,10 @@ impl ProbeSchedule {
     }
 
     pub(crate) fn on_start(&mut self, now: Tick) {
-        self.follow_up.take_if(|at| *at <= now);
+        self.follow_up.take_if(|follow_up| follow_up.at <= now);
+        if let Some(follow_up) = self.follow_up.as_mut().filter(|follow_up| follow_up.deadline <= now) {
+            (follow_up.deadline, follow_up.is_waived) = (now + LONGEST_POSTPONEMENT, true);
+        }
         self.due = Tick::NEVER;
     }
 
@@ -176,6 +200,20 @@ mod tests {
             assert_eq!(waits, expected);
             assert!(probe(&mut schedule, true) - last >= 270_000);
         }
+    }
+
+    #[test]
+    fn changes_that_never_stop_let_a_result_be_confirmed_now_and_then() {
+        let (mut schedule, mut confirmed) = (ProbeSchedule::default(), Vec::new());
+        for second in 0..30 {
+            schedule.on_policy_change(at(second * 1000));
+            assert_eq!(schedule.is_overtaken(), second > 2, "at {second} s");
+            probe(&mut schedule, true);
+            confirmed.extend((!schedule.awaits_follow_up()).then_some(second));
+        }
+        assert_eq!(confirmed, [12, 22]);
+        assert_eq!(probe(&mut schedule, true), 31_000, "the last change still gets its follow-up");
+        assert!(!schedule.awaits_follow_up() && !schedule.is_overtaken());
     }
 
     #[test]

@@ -1,9 +1,11 @@
 //! What admission does to a daemon pod's placement, worked out from pods that it admitted.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::eligibility::unmet;
-use crate::{Exclusion, Fit, Labels, Node, NodeAffinity, Placement, Term, Toleration};
+use crate::{Exclusion, Fit, Labels, Node, NodeAffinity, Placement, Requirement, Term, Toleration, TolerationOperator};
 
 /// The difference between a template's placement and the admitted pod's.
 ///
@@ -34,15 +36,12 @@ impl Adjustment {
         let mut node_selector = admitted.node_selector.clone();
         node_selector.retain(|key, value| template.node_selector.get(key) != Some(value));
 
-        let mut tolerations = admitted.tolerations.clone();
-        tolerations.retain(|added| !template.tolerations.contains(added));
-        tolerations.sort();
-        tolerations.dedup();
+        let (own, kept) = (set_of(&template.tolerations), set_of(&admitted.tolerations));
+        let tolerations = kept.difference(&own).copied().cloned().collect();
+        let dropped_tolerations = uncovered(&template.tolerations, &kept);
 
-        let mut dropped_tolerations = template.tolerations.clone();
-        dropped_tolerations.retain(|own| !admitted.tolerations.iter().any(|kept| kept.covers(own)));
-
-        let in_template = |requirement: &_| template.affinity.as_ref().is_some_and(|own| own.mentions(requirement));
+        let required = requirements(template.affinity.as_ref());
+        let in_template = |requirement: &_| required.contains(requirement);
         let affinity = admitted.affinity.as_ref().filter(|&affinity| Some(affinity) != template.affinity.as_ref());
         let affinity = affinity.and_then(|affinity| affinity.retaining(|requirement| !in_template(requirement)));
 
@@ -58,13 +57,14 @@ impl Adjustment {
         let mut both = Self::observed(template, unpinned);
         both.node_name = both.node_name.filter(|name| pinned.node_name.as_ref() == Some(name));
         both.node_selector.retain(|key, value| pinned.node_selector.get(key) == Some(value));
-        both.tolerations.retain(|added| pinned.tolerations.contains(added));
-        both.dropped_tolerations.retain(|own| !pinned.tolerations.contains(own));
+        let (kept, required) = (set_of(&pinned.tolerations), requirements(pinned.affinity.as_ref()));
+        both.tolerations.retain(|added| kept.contains(added));
+        both.dropped_tolerations.retain(|own| !kept.contains(own));
         both.affinity = unpinned
             .affinity
             .as_ref()
             .zip(pinned.affinity.as_ref())
-            .and_then(|(unpinned, pinned)| unpinned.retaining(|requirement| pinned.mentions(requirement)));
+            .and_then(|(unpinned, _)| unpinned.retaining(|requirement| required.contains(requirement)));
         both
     }
 
@@ -75,11 +75,10 @@ impl Adjustment {
 
     /// Whether this holds every change that `other` does.
     pub fn accounts_for(&self, other: &Self) -> bool {
-        let has_all = |own: &[Toleration], others: &[Toleration]| others.iter().all(|other| own.contains(other));
-        let mut requirements = other.affinity.iter().flat_map(|affinity| &affinity.terms).flat_map(Term::requirements);
+        let has_all = |own, others| set_of(own).is_superset(&set_of(others));
         (other.node_name.is_none() || other.node_name == self.node_name)
             && other.node_selector.iter().all(|(key, value)| self.node_selector.get(key) == Some(value))
-            && requirements.all(|requirement| self.affinity.as_ref().is_some_and(|own| own.mentions(requirement)))
+            && requirements(self.affinity.as_ref()).is_superset(&requirements(other.affinity.as_ref()))
             && has_all(&self.tolerations, &other.tolerations)
             && has_all(&self.dropped_tolerations, &other.dropped_tolerations)
     }
@@ -93,10 +92,37 @@ impl Adjustment {
     /// Where `template`'s pods may run once they are adjusted like this.
     pub fn applied_to(&self, template: &Placement) -> Admitted {
         let mut tolerant = template.clone();
-        tolerant.tolerations.retain(|own| !self.dropped_tolerations.contains(own));
+        let dropped = set_of(&self.dropped_tolerations);
+        tolerant.tolerations.retain(|own| !dropped.contains(own));
         tolerant.tolerations.extend(self.lasting_tolerations().cloned());
         Admitted { tolerant, adjustment: self.clone() }
     }
+}
+
+// A template may have tens of thousands of entries, so no list is searched once for each entry of another.
+
+fn set_of(tolerations: &[Toleration]) -> BTreeSet<&Toleration> {
+    tolerations.iter().collect()
+}
+
+fn requirements(affinity: Option<&NodeAffinity>) -> BTreeSet<&Requirement> {
+    affinity.iter().flat_map(|affinity| &affinity.terms).flat_map(Term::requirements).collect()
+}
+
+/// The tolerations of `own` that none of `kept` covers.
+fn uncovered(own: &[Toleration], kept: &BTreeSet<&Toleration>) -> Vec<Toleration> {
+    // A toleration covers another only if its key and its value are each the same or open.
+    let mut by_key_and_value = BTreeMap::<_, Vec<_>>::new();
+    for &entry in kept {
+        let value = if entry.operator == TolerationOperator::Exists { "" } else { &entry.value };
+        by_key_and_value.entry((entry.key.as_str(), value)).or_default().push(entry);
+    }
+    let is_covered = |own: &Toleration| {
+        let places = [(own.key.as_str(), own.value.as_str()), (&own.key, ""), ("", "")];
+        kept.contains(own)
+            || places.iter().filter_map(|place| by_key_and_value.get(place)).flatten().any(|entry| entry.covers(own))
+    };
+    own.iter().filter(|own| !is_covered(own)).cloned().collect()
 }
 
 /// A daemon pod after admission. A node must pass the template's selectors and the admitted ones,

@@ -1,5 +1,6 @@
 //! Required node affinity: a node must meet every requirement of at least one term.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -115,7 +116,7 @@ impl NodeAffinity {
     /// This affinity with only the requirements that `keep` accepts, or `None` if that leaves a
     /// term with nothing to ask, so that every node passes.
     pub fn retaining(&self, keep: impl Fn(&Requirement) -> bool) -> Option<Self> {
-        let mut terms = Vec::new();
+        let (mut terms, mut seen) = (Vec::new(), HashSet::new());
         for term in self.non_empty_terms() {
             let mut term = term.clone();
             term.match_expressions.retain(&keep);
@@ -123,7 +124,7 @@ impl NodeAffinity {
             if term.is_empty() {
                 return None;
             }
-            if !terms.contains(&term) {
+            if seen.insert(term.clone()) {
                 terms.push(term);
             }
         }

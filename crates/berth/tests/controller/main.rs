@@ -11,6 +11,7 @@ mod held_pods;
 mod hooks;
 mod leadership;
 mod lifecycle;
+mod noisy_neighbours;
 mod policy_change;
 mod preflight;
 mod refusals;

@@ -111,7 +111,13 @@ impl Reconciler for CompanionReconciler {
 
     fn on_change(&mut self, change: Change, now: Now) {
         match change {
-            Change::Node(event) => _ = self.nodes.apply(event),
+            Change::Node(event) => {
+                let has_changed =
+                    |delta: &Delta<CachedNode>| delta.old().map(|old| &old.node) != delta.new().map(|new| &new.node);
+                if self.nodes.apply(event).iter().any(has_changed) {
+                    self.node_changed(now.tick);
+                }
+            }
             Change::Enrolled(event) => {
                 for delta in self.enrolled.apply(event) {
                     in_namespace(&self.sets, &delta.object().name).for_each(|(key, _)| self.queue.add(key));
@@ -212,6 +218,15 @@ impl CompanionReconciler {
     pub(super) fn states(&self) -> impl Iterator<Item = (&str, &str, TemplateState)> {
         let enrolled = self.sets.iter().filter(|(key, _)| self.enrolled.items().contains_key(&key.namespace));
         enrolled.filter_map(|(key, state)| Some((&*key.namespace, &*state.name, state.states.last()?)))
+    }
+
+    /// A rewrite that was withheld for lack of a node may have one now.
+    fn node_changed(&mut self, now: Tick) {
+        for (key, state) in self.sets.iter_mut().filter(|(_, state)| state.states.last() == Some(TemplateState::NoNode))
+        {
+            state.schedule.request_by(now);
+            self.queue.add(key);
+        }
     }
 
     fn set_changed(&mut self, delta: &Delta<DaemonSetMeta>) {

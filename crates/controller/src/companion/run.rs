@@ -20,7 +20,7 @@ pub(crate) async fn lead(runtime: &Runtime, guard: &LeaderGuard, metrics: &Metri
 }
 
 async fn watches(client: &Client) -> impl Stream<Item = Change> + Unpin + use<> {
-    let policies = policy_changes(client).await.map(Change::Policy);
+    let policies = policy_changes(client, &[Resource::PODS, Resource::DAEMON_SETS]).await.map(Change::Policy);
     let enrolled = Query::all(Resource::NAMESPACES).labels(&format!("{NAMESPACE_LABEL}={ENABLED}"));
     let enrolled = watch::<Object>(client, enrolled.metadata_only());
     let sets = watch::<Object>(client, Query::all(Resource::DAEMON_SETS).metadata_only());

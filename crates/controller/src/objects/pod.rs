@@ -49,6 +49,8 @@ pub(crate) enum Gate {
 }
 
 impl Gate {
+    pub(crate) const ALL: [Self; 2] = [Self::Probe, Self::Pin];
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Probe => "berth.dev/probe",
@@ -219,7 +221,7 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
                 .filter(|ready| ready.status == ConditionStatus::True)
                 .map(|ready| ready.last_transition_time.unwrap_or(Timestamp::MAX)),
             problem: status.into_problem(),
-            gate: [Gate::Probe, Gate::Pin].into_iter().find(has),
+            gate: Gate::ALL.into_iter().find(has),
             placement: DaemonPlacement::new(placement, meta.annotations.get(NODE_ANNOTATION).map(String::as_str)),
         }
     }

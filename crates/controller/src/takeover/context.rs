@@ -15,10 +15,20 @@ pub(crate) enum RunState {
     Draining,
 }
 
+/// Whether a probe that no pod is waiting for may start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProbeTurn {
+    NotOffered,
+    /// The DaemonSet has such a probe due, and asks for a turn.
+    Requested,
+    Granted,
+}
+
 pub(crate) struct Context<'a> {
     pub(crate) caches: &'a Caches,
     pub(crate) settings: &'a Settings,
     pub(crate) run_state: RunState,
+    pub(crate) probe_turn: ProbeTurn,
     pub(crate) rng: &'a mut Rng,
     pub(crate) clock: Clock,
 }

@@ -25,6 +25,7 @@ mod metrics;
 mod multiset;
 mod node;
 mod preflight;
+mod probe_queue;
 mod probing;
 pub(crate) mod reconciler;
 mod requests;

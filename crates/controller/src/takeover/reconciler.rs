@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_cluster::{Delta, ErrorKind, Event};
 use fastrand::Rng;
 
 use super::action::{Action, Reply, Response, Task};
 use super::caches::Caches;
-use super::context::{Context, RunState};
+use super::context::{Context, ProbeTurn, RunState};
 use super::daemon_set::{DaemonSetState, Report, Snapshot};
+use super::probe_queue::ProbeQueue;
 use crate::objects::{CachedNode, ControllerRef, DaemonSet, Key, Pod, Revision, in_namespace};
 use crate::probe_schedule::FOLLOW_UP;
 use crate::reconciler::{CacheState, Failure, PolicyScope, Reconciler};
@@ -36,6 +38,7 @@ pub(crate) struct TakeoverReconciler {
     sets: BTreeMap<Key, DaemonSetState>,
     has_synced: bool,
     queue: WorkQueue,
+    probes: ProbeQueue,
     /// Changes of policy that the API server's own caches may not have caught up with.
     recent_policies: Vec<(Tick, PolicyScope)>,
 }
@@ -79,23 +82,15 @@ impl Reconciler for TakeoverReconciler {
         if !self.caches.is_synced() {
             return None;
         }
-        while let Some(key) = self.queue.pop(now.tick) {
-            if self.caches.is_incomplete_for(&key) {
-                self.queue.add_at(&key, None);
-                continue;
+        loop {
+            let (key, turn) = match self.queue.pop(now.tick) {
+                Some(key) => (key, ProbeTurn::NotOffered),
+                None => (self.probes.pop(now.tick)?, ProbeTurn::Granted),
+            };
+            if let Some(task) = self.task_for(&key, turn, now) {
+                return Some(task);
             }
-            let pods_seen = self.caches.pods.seen();
-            let Some((state, mut cx)) = self.state_of(&key, now) else { continue };
-            let task =
-                state.next_action(&mut cx).map(|action| Task { set: Arc::clone(state.set()), action, pods_seen });
-            let wake_at = cx.clock.wake_at;
-            if task.is_some() {
-                self.queue.add(&key);
-                return task;
-            }
-            self.queue.add_at(&key, wake_at);
         }
-        None
     }
 
     fn on_response(&mut self, task: &Task, response: Response, now: Now) {
@@ -107,7 +102,7 @@ impl Reconciler for TakeoverReconciler {
     }
 
     fn wake_at(&self) -> Option<Tick> {
-        self.queue.wake_at().filter(|_| self.caches.is_synced())
+        self.queue.wake_at().into_iter().chain(self.probes.wake_at()).min().filter(|_| self.caches.is_synced())
     }
 
     fn cache_state(&self) -> CacheState {
@@ -140,6 +135,7 @@ impl TakeoverReconciler {
             sets: BTreeMap::new(),
             has_synced: false,
             queue: WorkQueue::default(),
+            probes: ProbeQueue::default(),
             recent_policies: Vec::new(),
         }
     }
@@ -157,9 +153,38 @@ impl TakeoverReconciler {
         Some(self.sets.get(key)?.snapshot(&self.caches))
     }
 
+    /// Keeps probes that no pod is waiting for to half of a rate limit of one call in `interval`.
+    pub(super) fn within_rate_limit(self, interval: Duration) -> Self {
+        // A probe takes two calls.
+        Self { probes: ProbeQueue::new(interval * 4), ..self }
+    }
+
+    fn task_for(&mut self, key: &Key, probe_turn: ProbeTurn, now: Now) -> Option<Task> {
+        let (state, cx) = self.state_of(key, now)?;
+        let mut cx = Context { probe_turn, ..cx };
+        let task = state.next_action(&mut cx).map(|action| Task { set: Arc::clone(state.set()), action });
+        let (probe_turn, wake_at) = (cx.probe_turn, cx.clock.wake_at);
+        if probe_turn == ProbeTurn::Requested {
+            self.probes.add(key);
+        }
+        if task.is_some() {
+            self.queue.add(key);
+        } else {
+            self.queue.add_at(key, wake_at);
+        }
+        task
+    }
+
     fn state_of(&mut self, key: &Key, now: Now) -> Option<(&mut DaemonSetState, Context<'_>)> {
         let Self { caches, settings, run_state, rng, .. } = self;
-        let cx = Context { caches, settings, run_state: *run_state, rng, clock: Clock::new(now) };
+        let cx = Context {
+            caches,
+            settings,
+            run_state: *run_state,
+            probe_turn: ProbeTurn::NotOffered,
+            rng,
+            clock: Clock::new(now),
+        };
         Some((self.sets.get_mut(key)?, cx))
     }
 

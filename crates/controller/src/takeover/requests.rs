@@ -111,13 +111,15 @@ fn pod(set: &DaemonSet, wanted: &PodRequest) -> Value {
     if let Some(generation) = set.template_generation() {
         meta["labels"][GENERATION_LABEL] = json!(generation);
     }
-    if let Some(node) = &wanted.node {
-        meta["annotations"][NODE_ANNOTATION] = json!(node);
+    // A template that was copied from one of our pods may have our annotation and gates, which would mislead us.
+    if let Some(annotations) = meta["annotations"].as_object_mut() {
+        annotations.remove(NODE_ANNOTATION);
+        annotations.extend(wanted.node.as_ref().map(|node| (NODE_ANNOTATION.into(), json!(node))));
     }
-    if let Some(gate) = wanted.gate {
-        let own = pod["spec"]["schedulingGates"].as_array().into_iter().flatten().cloned();
-        pod["spec"]["schedulingGates"] = own.chain([json!({"name": gate.name()})]).collect();
-    }
+    let own = pod["spec"]["schedulingGates"].as_array().into_iter().flatten();
+    let own = own.filter(|own| Gate::ALL.iter().all(|gate| own["name"] != gate.name())).cloned();
+    let gates: Vec<_> = own.chain(wanted.gate.map(|gate| json!({"name": gate.name()}))).collect();
+    pod["spec"]["schedulingGates"] = json!((!gates.is_empty()).then_some(gates));
     pod
 }
 

@@ -1,6 +1,6 @@
 //! One DaemonSet's ControllerRevisions: which is current, and which writes they need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -175,7 +175,7 @@ fn relation(set: &DaemonSet, revision: &Revision) -> Option<Relation> {
             Relation::Equivalent
         });
     }
-    let mut withdrawn = revision.tolerations.clone();
-    withdrawn.retain(|toleration| !template.placement().tolerations.contains(toleration));
+    let kept: BTreeSet<_> = template.placement().tolerations.iter().collect();
+    let withdrawn: Vec<_> = revision.tolerations.iter().filter(|own| !kept.contains(own)).cloned().collect();
     (!withdrawn.is_empty()).then_some(Relation::MoreTolerant(withdrawn))
 }

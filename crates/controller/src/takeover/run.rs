@@ -41,14 +41,15 @@ pub(crate) async fn observe(runtime: &Runtime, metrics: &Metrics) {
 }
 
 async fn reconcile(runtime: &Runtime, guard: &LeaderGuard, metrics: &Metrics) -> Ending {
-    let reconciler = TakeoverReconciler::new(runtime.settings, fastrand::u64(..));
+    let reconciler =
+        TakeoverReconciler::new(runtime.settings, fastrand::u64(..)).within_rate_limit(runtime.rate_limit.interval());
     let watches = watches(runtime);
     runtime.drive(guard, reconciler, watches, &mut metrics.reporter(runtime.settings)).await
 }
 
 pub(super) async fn watches(runtime: &Runtime) -> impl Stream<Item = Change> + Unpin + use<> {
     let (client, own_namespace) = (&runtime.client, runtime.own_namespace.clone());
-    let policies = policy_changes(client).await.map(Change::Policy);
+    let policies = policy_changes(client, &[Resource::PODS]).await.map(Change::Policy);
     let sets = watch::<DaemonSet>(client, Query::all(Resource::DAEMON_SETS)).filter(move |event| {
         let is_canary =
             matches!(event, Event::Applied(set) if set.name == CANARY && *set.key.namespace == own_namespace);

@@ -14,6 +14,7 @@ use crate::takeover::node::{CallKind, Count};
 use crate::time::{Backoff, Tick};
 
 pub(super) const PIN_UNDONE: &str = "admission undoes the pin that ties the pod to its node";
+const GATE_ADDED: &str = "admission gives the pod one of Berth's own scheduling gates";
 /// Without a limit, a webhook that gives each pod something of its own would cost a scan of all nodes for each pod.
 const MOST_NODE_SCANS: u32 = 3;
 
@@ -28,7 +29,9 @@ impl DaemonSetState {
             Ok(Reply::Pod(pod)) => {
                 state.reset_retries(|retries| retries.unanswered = None);
                 self.events.aggregate(Reason::SuccessfulCreate, format!("Created pod: {}", pod.name), now);
-                if is_current {
+                if pod.gate.is_some() && pod.gate != request.gate {
+                    self.on_useless_pod(&node, GATE_ADDED.into(), now);
+                } else if is_current {
                     self.check_new_pod(pod, &node, cx);
                 }
             }

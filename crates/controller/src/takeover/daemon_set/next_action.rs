@@ -106,7 +106,7 @@ impl DaemonSetState {
         if self.namespace_terminating {
             return None;
         }
-        let pods = pod_summary(&self.nodes, self.slow_start.creating);
+        let pods = pod_summary(&self.set, &self.nodes, self.slow_start.creating);
         let ProbeStep { method, node, hostname } = self.prober.next_step(pods, cx)?;
         // A pinned probe pod goes on to be its node's pod, if the node lacks one.
         let is_wanted = node.is_some_and(|node| ProbeNodes { caches: cx.caches, index: &self.nodes }.lacks_pod(node));

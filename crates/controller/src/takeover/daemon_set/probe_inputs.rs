@@ -3,7 +3,7 @@
 use berth_placement::probe::{Nodes, ProbeResult};
 use berth_placement::{Adjustment, HOSTNAME_LABEL, Node};
 
-use crate::objects::{Pod, Template};
+use crate::objects::{DaemonSet, Pod, Template};
 use crate::takeover::caches::Caches;
 use crate::takeover::node::{Count, NodeIndex, NodeState};
 use crate::takeover::probing::{CachedResult, PodSummary};
@@ -32,12 +32,13 @@ impl Nodes for ProbeNodes<'_> {
     }
 }
 
-pub(super) fn pod_summary(index: &NodeIndex, creating: u32) -> PodSummary {
+pub(super) fn pod_summary(set: &DaemonSet, index: &NodeIndex, creating: u32) -> PodSummary {
     PodSummary {
         eligible_nodes: index.count(Count::Eligible),
         unfinished: index.count(Count::Eligible) - index.count(Count::Updated),
         running: index.count(Count::Ready) + index.count(Count::Misscheduled),
         held: index.count(Count::Held),
+        has_work: !index.is_idle() || set.status.counts.observed_generation < set.generation,
         creating,
     }
 }

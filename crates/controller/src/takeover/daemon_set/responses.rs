@@ -52,7 +52,8 @@ impl DaemonSetState {
         self.node_scans = 0;
         let was_probed = self.prober.cached().was_probed();
         let nodes = ProbeNodes { caches: cx.caches, index: &self.nodes };
-        if self.prober.on_response(response, &nodes, pod_summary(&self.nodes, self.slow_start.creating), cx) {
+        if self.prober.on_response(response, &nodes, pod_summary(&self.set, &self.nodes, self.slow_start.creating), cx)
+        {
             self.reset_create_backoff();
         }
         let (old, new) = (self.desired.latest.nodes.admitted.adjustment(), &self.prober.cached().result.adjustment);

@@ -158,7 +158,10 @@ impl DaemonSetState {
 
     pub(crate) fn policy_changed(&mut self, now: Tick) {
         self.prober.policy_changed(now);
-        self.reset_create_backoff();
+        // Changes that never stop must not keep refused creates from backing off.
+        if !self.prober.is_overtaken() {
+            self.reset_create_backoff();
+        }
     }
 
     /// Lets refused creates be tried again, one at a time, because what refused them may have changed.

@@ -1,5 +1,6 @@
 //! One DaemonSet's state on one node: its pods, the call on its way, and its retries.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -95,9 +96,12 @@ impl NodeState {
     /// The pods that count as being on the node. When a repeated create succeeds, an earlier pod of
     /// that name must be gone, though a lagging watch may only now be showing it.
     pub(crate) fn present_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        let is_superseded = |pod: &Pod| {
-            pod.node().is_some() && self.pods.iter().any(|later| later.name == pod.name && later.version > pod.version)
-        };
+        let mut latest = BTreeMap::new();
+        for pod in self.pods.iter().filter(|_| self.pods.len() > 1) {
+            let version = latest.entry(&pod.name).or_insert(pod.version);
+            *version = pod.version.max(*version);
+        }
+        let is_superseded = move |pod: &Pod| pod.node().is_some() && latest.get(&pod.name) > Some(&pod.version);
         self.pods.iter().filter(move |pod| pod.occupies_node() && !is_superseded(pod))
     }
 

@@ -15,7 +15,7 @@ use crate::probe_schedule::{LONGEST_URGENT_RETRY, ProbeSchedule};
 use crate::reconciler::Failure;
 use crate::settings::OnPolicyChange;
 use crate::takeover::action::{Reply, Response};
-use crate::takeover::context::{Context, RunState};
+use crate::takeover::context::{Context, ProbeTurn, RunState};
 use crate::time::{Backoff, Tick, seconds};
 
 /// This many mismatches in a row are probed at once. Later ones back off, as probing has not helped.
@@ -32,6 +32,8 @@ pub(crate) struct PodSummary {
     /// Pods that a changed result could affect.
     pub(crate) running: u32,
     pub(crate) held: u32,
+    /// Whether pods are to be created or deleted, or a new generation to be observed.
+    pub(crate) has_work: bool,
     /// Creates that are on their way.
     pub(crate) creating: u32,
 }
@@ -120,7 +122,21 @@ impl Prober {
 
     /// Whether creates must wait, because the result may be about to change.
     pub(crate) fn is_busy(&self, now: Tick) -> bool {
-        matches!(self.state, State::Ready { .. } | State::Sent { .. }) || self.schedule.due() <= now
+        matches!(self.state, State::Ready { .. } | State::Sent { .. })
+            || (self.schedule.due() <= now && self.comes_before_pods())
+    }
+
+    /// Whether a probe that is due comes before the DaemonSet's pods. While policies keep changing,
+    /// that would leave no time for pods, and each new pod is checked anyway.
+    fn comes_before_pods(&self) -> bool {
+        !self.is_overtaken()
+            || matches!(self.last, LastProbe::None | LastProbe::NoEligibleNode)
+            || !matches!(self.mismatch, Mismatch::None)
+    }
+
+    /// Whether policies change so often that probes cannot keep up.
+    pub(crate) fn is_overtaken(&self) -> bool {
+        self.schedule.is_overtaken()
     }
 
     /// The result to save on the revision, if a probe gave it.
@@ -179,7 +195,11 @@ impl Prober {
             self.bring_forward(pods, cx);
             // Waiting for the creates means that each reply is checked against the result that it was made under.
             if cx.clock.reached(self.schedule.due()) && pods.creating == 0 {
-                self.start(cx);
+                if cx.probe_turn == ProbeTurn::Granted || (pods.has_work && self.comes_before_pods()) {
+                    self.start(cx);
+                } else {
+                    cx.probe_turn = ProbeTurn::Requested;
+                }
             }
         }
         match std::mem::take(&mut self.state) {
