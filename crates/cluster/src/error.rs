@@ -51,7 +51,7 @@ pub enum Refusal {
     OwnerForbidden,
     /// A ResourceQuota is out of room.
     QuotaExceeded,
-    /// The object alone needs more than a ResourceQuota's whole limit.
+    /// A ResourceQuota would have no room even if one pod were deleted.
     QuotaTooSmall,
     /// A ResourceQuota's usage has not been counted yet.
     QuotaUncounted,

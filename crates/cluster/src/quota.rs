@@ -18,10 +18,11 @@ const SUFFIXES: [(&str, f64); 15] = [
     ("Ei", 1_152_921_504_606_846_976.0),
 ];
 
-/// Whether the request alone is over the limit, so that no deletion can make room for it.
+/// Whether deleting one pod cannot make room: the request alone is over the limit, or there are too many pods already.
 pub(crate) fn is_too_small(message: &str) -> bool {
-    amounts(message, "requested: ").any(|(resource, requested)| {
-        amounts(message, "limited: ").any(|(limited, limit)| limited == resource && requested > limit)
+    let pods_used = amounts(message, "used: ").filter(|(resource, _)| ["pods", "count/pods"].contains(resource));
+    amounts(message, "requested: ").chain(pods_used).any(|(resource, amount)| {
+        amounts(message, "limited: ").any(|(limited, limit)| limited == resource && amount > limit)
     })
 }
 
@@ -41,7 +42,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_quota_is_too_small_only_if_the_request_alone_exceeds_it() {
+    fn a_quota_is_too_small_only_if_no_deletion_makes_room() {
         for (requested, limited, expected) in [
             ("pods=1", "pods=6", false),
             ("pods=1", "pods=1", false),
@@ -54,5 +55,6 @@ mod tests {
             let message = format!("exceeded quota: q, requested: {requested}, used: {limited}, limited: {limited}");
             assert_eq!(is_too_small(&message), expected, "{message}");
         }
+        assert!(is_too_small("exceeded quota: q, requested: pods=1, used: pods=6, limited: pods=3"));
     }
 }

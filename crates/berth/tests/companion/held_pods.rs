@@ -15,7 +15,7 @@ async fn under_hold_no_edit_removes_a_running_pod() {
     ds.annotate_namespace(SELECTOR, "pool=red").await;
     ds.event("PodsHeld", "that would remove running pods (1)").await;
 
-    // The user's own change is not a way round, unless it is itself what takes nodes away.
+    // The user's own change is not a way round.
     let change = |spec| fixture.api().patch(DAEMON_SET, &ds.key, json!({}).pod_spec(spec)).reply();
     let warnings = change(json!({"hostname": "new"})).await.warnings.concat();
     assert!(warnings.contains("admission now takes nodes away"), "{warnings}");
@@ -33,6 +33,8 @@ async fn under_hold_no_edit_removes_a_running_pod() {
         fixture.api().create(pod("held", "dry").pod_spec(json!({"runtimeClassName": "boxed"}))).dry_run().result().await
     })
     .await;
-    assert_eq!(change(json!({"runtimeClassName": "boxed"})).await.warnings, [""; 0]);
-    ds.runs_on(&RED).await;
+    let warnings = change(json!({"runtimeClassName": "boxed"})).await.warnings.concat();
+    assert!(warnings.contains("admission now takes nodes away"), "{warnings}");
+    ds.event("PodsHeld", "kubernetes.io/hostname in (ash)").await;
+    ds.runs_on(&RED_FENCED).await;
 }

@@ -74,6 +74,14 @@ async fn a_narrower_selector_holds_pods_through_a_rollout() {
     for (ds, kind) in [(&narrow, "PodsHeld"), (&narrow, "Stalled"), (&typo, "PodsHeld"), (&typo, "Progressing")] {
         ds.loses_condition(kind).await;
     }
+
+    // The stock controller may also come back while Berth runs.
+    typo.annotate_namespace(SELECTOR, "pool=rde").await;
+    typo.condition("PodsHeld", "no node at all").await;
+    typo.set_image("newest").await;
+    typo.condition("Stalled", "outdated pods are held").await;
+    let _stock = fixture.stock();
+    typo.loses_condition("Stalled").await;
 }
 
 #[tokio::test]
@@ -101,6 +109,10 @@ async fn relabelling_many_nodes_holds_their_pods_and_relabelling_one_does_not() 
     fixture.set_pool("n0005", "blue").await;
     ds.settles_on(&names(5)).await;
     ds.event("SuccessfulDelete", "on node n0005, as the node lost a label that admission selects").await;
+
+    // Going on node by node does not get round the brake.
+    fixture.set_pool("n0004", "blue").await;
+    ds.condition("PodsHeld", "held on node n0004").await;
 }
 
 #[tokio::test]

@@ -39,6 +39,7 @@ async fn a_rollout_that_cannot_go_on_costs_few_pods_and_says_why() {
         a_surge_whose_pods_all_fail(&fixture),
         pods_that_something_keeps_deleting(&fixture),
         a_toleration_that_runs_out(&fixture),
+        a_typo_that_a_full_quota_hides(&fixture),
     );
 }
 
@@ -63,6 +64,16 @@ async fn a_quota_that_no_deletion_can_satisfy(fixture: &TakeoverFixture) {
     ds.set_image("new").await;
     assert!(not_progressing(&ds, "PodsRefused").await.contains("exceeded quota"));
     consistently_eq("no pod goes", A_WHILE, 0, async || ds.nodes_with_deletions().await.len()).await;
+}
+
+async fn a_typo_that_a_full_quota_hides(fixture: &TakeoverFixture) {
+    let ds = running(fixture, namespace("hidden"), json!({})).await;
+    fill_quota(fixture.api(), "hidden", 3).await;
+    let _quota = fixture.cluster.controller_manager(["resourcequota"]).spawn();
+    ds.annotate_namespace(SELECTOR, "pool=rde").await;
+    ds.set_image("new").await;
+    ds.condition("PodsHeld", "no node at all, by node selector pool=rde").await;
+    ds.reports(json!({"desiredNumberScheduled": 2, "numberAvailable": 2, "updatedNumberScheduled": 0})).await;
 }
 
 async fn a_broken_image_within_min_ready_seconds(fixture: &TakeoverFixture) {

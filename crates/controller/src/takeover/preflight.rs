@@ -3,7 +3,7 @@
 use berth_cluster::lease::LeaderGuard;
 use berth_cluster::monitor::Readiness;
 use berth_cluster::shutdown::Shutdown;
-use berth_cluster::{Client, ErrorKind, RateLimit, Refusal, Request, Resource, rbac};
+use berth_cluster::{Client, RateLimit, Request, Resource, rbac};
 use serde::Serialize;
 use serde_json::json;
 
@@ -39,7 +39,7 @@ pub struct DaemonSetForecast {
     pub pods: Forecast,
     /// How admission changes its nodes.
     pub admission: Option<String>,
-    /// Why its dry runs were refused, for any cause but a full quota. What admission does is then not known.
+    /// Why its dry runs were refused. What admission does is then not known.
     pub probe_refusal: Option<String>,
 }
 
@@ -103,13 +103,12 @@ impl Reporter<TakeoverReconciler> for Collector<'_> {
         }
         let forecasts = reconciler.reports().filter_map(|(set, report)| {
             let snapshot = reconciler.snapshot(&set.key)?;
-            let refusal = snapshot.refusal.filter(|refusal| refusal.kind != ErrorKind::Refused(Refusal::QuotaExceeded));
             Some(DaemonSetForecast {
                 namespace: set.key.namespace.to_string(),
                 name: set.name.clone(),
                 pods: forecast(snapshot, self.runtime.settings, now),
                 admission: report.adjustment,
-                probe_refusal: refusal.map(ToString::to_string),
+                probe_refusal: snapshot.refusal.map(ToString::to_string),
             })
         });
         self.daemon_sets = forecasts.collect();

@@ -160,9 +160,14 @@ impl TakeoverReconciler {
     }
 
     fn task_for(&mut self, key: &Key, probe_turn: ProbeTurn, now: Now) -> Option<Task> {
+        if self.caches.is_incomplete_for(key) {
+            self.queue.add_at(key, None);
+            return None;
+        }
+        let pods_seen = self.caches.pods.seen();
         let (state, cx) = self.state_of(key, now)?;
         let mut cx = Context { probe_turn, ..cx };
-        let task = state.next_action(&mut cx).map(|action| Task { set: Arc::clone(state.set()), action });
+        let task = state.next_action(&mut cx).map(|action| Task { set: Arc::clone(state.set()), action, pods_seen });
         let (probe_turn, wake_at) = (cx.probe_turn, cx.clock.wake_at);
         if probe_turn == ProbeTurn::Requested {
             self.probes.add(key);

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use berth_cluster::lease::LeaderGuard;
-use berth_cluster::{ApiError, Event, Named, Object, Patch, Query, Reflector, Request, Resource, watch};
+use berth_cluster::{ApiError, Event, Named, Object, Pager, Patch, Query, Reflector, Request, Resource, watch};
 use berth_placement::daemon::CANARY;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::metrics::Metrics;
-use crate::objects::{Counts, GENERATION_LABEL};
+use crate::objects::{Condition, ConditionReason, ConditionType, Counts, DaemonSet, GENERATION_LABEL};
+use crate::requests::patch;
 use crate::runtime::{Raised, Runtime};
 use crate::time::seconds;
 
@@ -81,6 +82,9 @@ impl<'a> StockDetector<'a> {
         }
         let _raised = Raised::new(&self.metrics.other_controller);
         tracing::warn!("{STANDING_BY}");
+        if let Err(error) = self.clear_stalled().await {
+            tracing::warn!(error = error.to_string(), "cannot clear the condition Stalled");
+        }
         let mut pods = watch::<Object>(client, Query::all(Resource::PODS).labels(GENERATION_LABEL).metadata_only());
         loop {
             readiness.set_unready(STANDING_BY);
@@ -120,6 +124,21 @@ impl<'a> StockDetector<'a> {
                 _ => {}
             }
         }
+    }
+
+    /// The other controller would never clear our condition `Stalled`, on which every later deployment would fail.
+    async fn clear_stalled(&self) -> Result<(), ApiError> {
+        let (client, mut pager) = (&self.runtime.client, Pager::new(Query::all(Resource::DAEMON_SETS)));
+        let cleared = json!({"status": {"conditions": [{"$patch": "delete", "type": ConditionType::Stalled}]}});
+        while let Some(page) = pager.next::<DaemonSet>(client).await? {
+            let is_ours = |stalled: &Condition| stalled.reason == ConditionReason::PodsHeld;
+            for set in page.items.iter().filter(|set| set.status.condition(ConditionType::Stalled).is_some_and(is_ours))
+            {
+                let request = patch(Resource::DAEMON_SETS, &set.key, &set.name, Patch::Strategic, cleared.clone());
+                client.send(request.subresource("status")).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Leaves the canary with a generation that nobody has observed, and watches it from there.

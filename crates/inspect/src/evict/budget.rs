@@ -26,6 +26,7 @@ pub(super) struct Spec {
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Status {
     desired_number_scheduled: usize,
+    current_number_scheduled: usize,
 }
 
 /// The state of a DaemonSet's nodes at one moment.
@@ -34,6 +35,8 @@ pub(super) struct Budget {
     pub max_unavailable: usize,
     available: BTreeSet<String>,
     pub unavailable: BTreeSet<String>,
+    /// How many nodes have no pod and should, as when an earlier run's successor was never created.
+    pub lacking: usize,
 }
 
 impl Budget {
@@ -53,7 +56,8 @@ impl Budget {
             }
         }
         unavailable.retain(|name| !available.contains(name));
-        Self { max_unavailable: max_unavailable(set), available, unavailable }
+        let lacking = set.status.desired_number_scheduled.saturating_sub(set.status.current_number_scheduled);
+        Self { max_unavailable: max_unavailable(set), available, unavailable, lacking }
     }
 
     pub(super) fn is_available(&self, node: &str) -> bool {
@@ -62,7 +66,7 @@ impl Budget {
 
     /// Whether the pod on `node` may go now. One that is unavailable already costs nothing.
     pub(super) fn allows(&self, node: &str) -> bool {
-        self.unavailable.contains(node) || self.unavailable.len() < self.max_unavailable
+        self.unavailable.contains(node) || self.unavailable.len() + self.lacking < self.max_unavailable
     }
 
     /// Counts `node` as unavailable, whatever its pods show.

@@ -231,11 +231,13 @@ impl PodRemoval {
     }
 }
 
-fn over_budget(Budget { max_unavailable, unavailable, .. }: &Budget) -> Note {
+fn over_budget(Budget { max_unavailable, unavailable, lacking, .. }: &Budget) -> Note {
+    let named = (!unavailable.is_empty()).then(|| some_of(unavailable, 5));
+    let empty = (*lacking > 0).then(|| format!("{} with no pod", count(*lacking, "node")));
     let message = format!(
         "its DaemonSet may be unavailable on {} at once, and is on {}",
         count(*max_unavailable, "node"),
-        some_of(unavailable, 5)
+        named.into_iter().chain(empty).collect::<Vec<_>>().join(" and ")
     );
     Note::new(Code::MaxUnavailable, message).fix("run the command again once those nodes' pods are available or gone")
 }

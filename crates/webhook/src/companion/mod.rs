@@ -168,25 +168,18 @@ impl Companion {
         Decision { notes, ..request.store(edit.applied_to(&write.own)) }
     }
 
-    /// The edit for a user's new template, unless it would take nodes away for a cause that the user has not given.
+    /// The edit for a user's new template. The stock controller would remove pods at once from any node
+    /// that an update takes away, so that is left to Berth's controller, which first waits or holds them.
     async fn probe_for_user(&self, request: &DaemonSetWrite<'_>, write: &Write) -> Result<Edit, EditError> {
         let edit = self.probe(request, &write.own).await?;
         let (before, after) = (placement(&write.fallback, &write.own)?, placement(&edit, &write.own)?);
-        if !self.any_node(|node| after.fit(node) < before.fit(node)) {
-            return Ok(edit);
+        if request.old.is_null() || !self.any_node(|node| after.fit(node) < before.fit(node)) {
+            Ok(edit)
+        } else if self.any_node(|node| after.fit(node) == Fit::Eligible) {
+            Err(EditError::Narrower)
+        } else {
+            Err(EditError::NoNode)
         }
-        if !write.fallback.is_empty() && !self.any_node(|node| after.fit(node) != Fit::Excluded) {
-            return Err(EditError::NoNode);
-        }
-        if request.old.is_null() {
-            return Ok(edit);
-        }
-        // If the stored template would lose nodes too, a policy has changed or a webhook is away. The
-        // controller follows that after `--evict-delay` or holds the pods, and a rollout must not get round it.
-        let stored = Parts::of(template(&request.old))?;
-        let before = placement(&stored.added, &stored.own)?;
-        let after = placement(&self.probe(request, &stored.own).await?, &stored.own)?;
-        if self.any_node(|node| after.fit(node) < before.fit(node)) { Err(EditError::Narrower) } else { Ok(edit) }
     }
 
     fn any_node(&self, holds: impl Fn(&Node) -> bool) -> bool {

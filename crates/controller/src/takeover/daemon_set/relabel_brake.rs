@@ -29,9 +29,10 @@ impl RelabelBrake {
         }
     }
 
-    /// Follows the number of `relabelled` nodes among those with `pods`. Only with `may_hold` are many held.
-    pub(super) fn update(&mut self, relabelled: u32, pods: u32, may_hold: bool, now: Tick) {
-        let is_many = relabelled > 1 && relabelled > pods / 10;
+    /// Follows the number of `relabelled` nodes among those with `pods`, after `removed` others have
+    /// lately lost theirs. Only with `may_hold` are many held.
+    pub(super) fn update(&mut self, relabelled: u32, pods: u32, removed: u32, may_hold: bool, now: Tick) {
+        let is_many = relabelled + removed > 1 && relabelled + removed > (pods + removed) / 10;
         *self = match *self {
             _ if relabelled == 0 => Self::Idle,
             _ if may_hold && (is_many || *self == Self::Holding) => Self::Holding,
@@ -42,6 +43,24 @@ impl RelabelBrake {
 
     pub(super) fn allows_removal(self, clock: &mut Clock) -> bool {
         matches!(self, Self::Waiting { until, .. } if clock.reached(until))
+    }
+}
+
+/// The pods that relabelling has removed in a row. They count, so that going node by node does not get round the brake.
+#[derive(Default)]
+pub(super) struct RecentRemovals {
+    count: u32,
+    until: Tick,
+}
+
+impl RecentRemovals {
+    /// Counts one more, and remembers them all for `period` from now.
+    pub(super) fn add(&mut self, period: Duration, now: Tick) {
+        *self = Self { count: self.count(now) + 1, until: now + period };
+    }
+
+    pub(super) fn count(&self, now: Tick) -> u32 {
+        if now < self.until { self.count } else { 0 }
     }
 }
 
@@ -68,9 +87,20 @@ mod tests {
         for (pods, may_hold, relabelled, expected) in cases {
             let mut brake = Idle;
             for (now, &count) in (0..).zip(relabelled) {
-                brake.update(count, pods, may_hold, Tick(seconds(now)));
+                brake.update(count, pods, 0, may_hold, Tick(seconds(now)));
             }
             assert_eq!(brake, expected, "{relabelled:?} of {pods}");
+        }
+    }
+
+    #[test]
+    fn recent_removals_count_towards_many() {
+        let mut recent = RecentRemovals::default();
+        recent.add(seconds(120), Tick::ZERO);
+        for (pods, now, holds) in [(5, 7, true), (5, 120, false), (19, 7, false)] {
+            let (mut brake, now) = (Idle, Tick(seconds(now)));
+            brake.update(1, pods, recent.count(now), true, now);
+            assert_eq!(brake == Holding, holds, "{pods} pods at {now:?}");
         }
     }
 }

@@ -27,7 +27,7 @@ impl DaemonSetState {
             Action::Probe(_) => self.on_probe_response(response, cx),
             Action::CreatePod(request) => self.on_create_response(request, response, cx),
             Action::EditPod(pod, edit) => self.on_edit_response(pod, edit, response, now),
-            Action::DeletePod(pod, cause) => self.on_delete_response(pod, *cause, response, now),
+            Action::DeletePod(pod, cause) => self.on_delete_response(pod, *cause, response, cx),
             Action::CreateRevision { .. } | Action::CountCollision => {
                 self.revision_writes.on_response(response, now);
                 if let Some(refusal) = failure.filter(|failure| failure.is_refusal()) {
@@ -62,6 +62,8 @@ impl DaemonSetState {
                 ((was_probed.then(|| old.clone()), new), (cx.now(), cx.now() + cx.settings.evict_delay));
             self.earlier_result = earlier_result::on_change(self.earlier_result.take(), change, &mut self.nodes, times);
         }
+        // A report may be made before the rate limit allows the next call.
+        self.replan(cx);
     }
 
     fn on_edit_response(&mut self, pod: &Arc<Pod>, edit: &PodEdit, response: &Response, now: Tick) {
@@ -81,8 +83,8 @@ impl DaemonSetState {
         self.slow_start.pause(now);
     }
 
-    fn on_delete_response(&mut self, pod: &Arc<Pod>, cause: DeleteCause, response: &Response, now: Tick) {
-        let node = node_of(pod);
+    fn on_delete_response(&mut self, pod: &Arc<Pod>, cause: DeleteCause, response: &Response, cx: &Context<'_>) {
+        let (node, now) = (node_of(pod), cx.now());
         let state = self.nodes.get_mut(&node);
         state.in_flight = None;
         if let Err(failure) = response {
@@ -107,6 +109,11 @@ impl DaemonSetState {
                     (retries.creates.until, retries.refusal) = (retries.failed_pods.until, Some(ALTERED.into()));
                 }
             }
+            // The pod may have taken the last room in a quota, and so kept a probe from explaining it.
+            DeleteCause::Unschedulable if self.prober.refusal().is_some() => {
+                self.prober.probe_by(state.retries().creates.until);
+            }
+            DeleteCause::Relabelled => self.relabel_removals.add(cx.settings.evict_delay, now),
             DeleteCause::Failed => {
                 state.retries_mut().failed_pods.fail_or_restart(now, seconds(1), seconds(15 * 60));
                 self.events.aggregate(Reason::FailedDaemonPod, found("failed") + ", will try to kill it", now);

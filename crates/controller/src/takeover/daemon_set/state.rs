@@ -8,7 +8,7 @@ use berth_placement::Node;
 use super::adoption::Adoption;
 use super::earlier_result::EarlierResult;
 use super::probe_inputs::first_result;
-use super::relabel_brake::RelabelBrake;
+use super::relabel_brake::{RecentRemovals, RelabelBrake};
 use super::slow_start::SlowStart;
 use crate::events::EventRecorder;
 use crate::objects::{ConditionReason, ConditionType, ControllerRef, DaemonSet, NodeName, Pod, Revision, in_namespace};
@@ -32,6 +32,7 @@ pub(crate) struct DaemonSetState {
     pub(super) prober: Prober,
     pub(super) earlier_result: Option<EarlierResult>,
     pub(super) brake: RelabelBrake,
+    pub(super) relabel_removals: RecentRemovals,
     pub(super) desired: DesiredState,
     pub(super) nodes: NodeIndex,
     pub(super) slow_start: SlowStart,
@@ -61,6 +62,7 @@ impl DaemonSetState {
             set: Arc::clone(set),
             desired: DesiredState::new(inputs, caches),
             earlier_result: None,
+            relabel_removals: RecentRemovals::default(),
             brake: if holds_relabelled { RelabelBrake::Holding } else { RelabelBrake::Idle },
             revisions,
             revision_writes: SerialRetry::default(),
@@ -179,7 +181,13 @@ impl DaemonSetState {
         let may_hold = cx.settings.on_policy_change != OnPolicyChange::Evict;
         // Until the first probe has ended, it is not known which nodes count as relabelled.
         if self.prober.has_probed() {
-            self.brake.update(count(Count::Relabelled), pods, may_hold, cx.now());
+            self.brake.update(
+                count(Count::Relabelled),
+                pods,
+                self.relabel_removals.count(cx.now()),
+                may_hold,
+                cx.now(),
+            );
         }
         if self.desired.holds_relabelled != (self.brake == RelabelBrake::Holding) {
             self.plan_nodes(cx);

@@ -33,6 +33,8 @@ pub(crate) struct DesiredRevision {
     pub(crate) confidence: Confidence,
     /// Whether probes have given this result for `--evict-delay`.
     pub(crate) has_lasted: bool,
+    /// Whether the last probe changed the result, which the next may well undo.
+    pub(crate) has_just_changed: bool,
     pub(crate) admission: Admission,
 }
 
@@ -57,6 +59,7 @@ impl DesiredState {
             pin: known.result.pin,
             confidence: known.confidence,
             has_lasted: known.has_lasted,
+            has_just_changed: known.has_just_changed,
             admission: prober.admission(),
         };
         Self { set: Arc::clone(set), hashes: hashes.clone(), latest, on_policy_change, holds_relabelled }
@@ -68,6 +71,7 @@ impl DesiredState {
         (self.set.generation, self.set.template_generation()) == (set.generation, set.template_generation())
             && (&self.hashes, self.holds_relabelled) == (hashes, holds_relabelled)
             && (latest.confidence, latest.has_lasted) == (known.confidence, known.has_lasted)
+            && latest.has_just_changed == known.has_just_changed
             && (latest.pin, latest.admission) == (known.result.pin, prober.admission())
             && *latest.nodes.admitted.adjustment() == known.result.adjustment
     }

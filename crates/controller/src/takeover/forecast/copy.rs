@@ -92,9 +92,13 @@ impl<'a> ClusterCopy<'a> {
         })
     }
 
-    pub(super) fn into_forecast(mut self) -> Forecast {
+    /// `occupied` are the nodes that end with a running pod.
+    pub(super) fn into_forecast(mut self, occupied: &BTreeSet<&str>) -> Forecast {
         let deleted = self.deleted_from.len();
-        self.deleted_from.retain(|node| !self.created_on.remove(node));
+        self.deleted_from.retain(|node| {
+            self.created_on.remove(node);
+            !occupied.contains(&**node)
+        });
         self.deleted_from.sort();
         Forecast {
             created: self.created_on.len(),

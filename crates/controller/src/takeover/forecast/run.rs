@@ -30,7 +30,8 @@ pub(crate) fn forecast(snapshot: Snapshot<'_>, settings: Settings, start: Now) -
             break;
         }
     }
-    let held = reconciler.snapshot(&snapshot.desired.set.key).into_iter().flat_map(Snapshot::held_nodes);
-    let held_nodes: Vec<_> = held.map(str::to_owned).collect();
-    Forecast { held: held_nodes.len(), held_nodes, ..copy.into_forecast() }
+    let end = reconciler.snapshot(&snapshot.desired.set.key);
+    let occupied = end.into_iter().flat_map(Snapshot::pods).filter(|pod| pod.is_live()).filter_map(|pod| pod.node());
+    let held_nodes: Vec<_> = end.into_iter().flat_map(Snapshot::held_nodes).map(str::to_owned).collect();
+    Forecast { held: held_nodes.len(), held_nodes, ..copy.into_forecast(&occupied.collect()) }
 }

@@ -15,7 +15,7 @@ pub(crate) enum Count {
     Updated,
     /// The node is eligible and its pod is updated and available.
     Done,
-    /// The node is eligible, and has no pod or one that is not ready.
+    /// The node is eligible and lacks a ready pod, or is not eligible and its pod is still terminating.
     Waiting,
     /// The node's pods keep ending, so its next one is delayed.
     Failing,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use berth_cluster::Event;
 use berth_placement::probe::ProbeResult;
-use berth_placement::{Adjustment, NodeAffinity};
+use berth_placement::{Adjustment, Effect, NodeAffinity, Toleration};
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
@@ -108,6 +108,10 @@ fn probe_result(settings: &str) -> CachedResult {
     let adjustment = Adjustment { node_selector: [("pool".into(), "red".into())].into(), ..Adjustment::default() };
     let mut result = CachedResult::saved(ProbeResult { adjustment, ..ProbeResult::default() });
     result.has_lasted = has(settings, "lasted");
+    result.has_just_changed = has(settings, "just-changed");
+    if has(settings, "toleration-dropped") {
+        result.result.adjustment.dropped_tolerations = vec![Toleration::exists("fence", Effect::Any)];
+    }
     if !has(settings, "unconfirmed") {
         result.confidence = Confidence::Confirmed;
     }
@@ -123,7 +127,9 @@ fn daemon_set(settings: &str) -> DaemonSet {
         "type": if has(settings, "OnDelete") { "OnDelete" } else { "RollingUpdate" },
         "rollingUpdate": {"maxUnavailable": amount("unavailable="), "maxSurge": amount("surge=")},
     });
-    let tolerations = has(settings, "unknown-operator").then(|| [json!({"key": "fence", "operator": "Near"})]);
+    let operators = [("unknown-operator", "Near"), ("toleration-dropped", "Exists")].into_iter();
+    let operators = operators.filter(|(word, _)| has(settings, word));
+    let tolerations: Value = operators.map(|(_, operator)| json!({"key": "fence", "operator": operator})).collect();
     let spec = json!({"nodeSelector": {"disk": "fast"}, "tolerations": tolerations});
     let template = json!({"metadata": {"labels": {"app": "agent"}}, "spec": spec});
     let selector = json!({"matchLabels": {"app": "agent"}});

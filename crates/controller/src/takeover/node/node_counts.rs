@@ -45,6 +45,7 @@ fn ineligible(view: &NodeView<'_>, node: &Node, standing: Option<Standing>, cloc
     let outdated = outdated.filter(|_| hold.is_some() || view.strategy() != Strategy::OnDelete);
     CountSet::default()
         .with(Count::Misscheduled, !pods.is_empty())
+        .with(Count::Waiting, pods.iter().any(|pod| pod.terminating))
         .with(Count::OutdatedElsewhere, outdated.is_some())
         .with(Count::ReadyElsewhere, outdated.is_some_and(|pod| pod.ready.is_some()))
         .with(Count::AvailableElsewhere, outdated.is_some_and(|pod| desired.is_available(pod, clock)))

@@ -195,6 +195,7 @@ mod tests {
     fn a_rollout_deletes_no_pod_for_a_successor_that_cannot_exist() {
         check(&[
             ("refused", ": old", "nothing"),
+            ("just-changed", ": old", "nothing"),
             ("refused", ": old unready", "nothing"),
             ("quota", ": old", "Replace: delete 0 for Rollout"),
         ]);
@@ -209,6 +210,7 @@ mod tests {
             ("", "NoSchedule: new", "nothing"),
             ("", "NoSchedule: old", "Retire: delete 0 for Tainted"),
             ("", "NoSchedule: old just-ready", "Retire: delete 0 for Tainted"),
+            ("quota", "NoSchedule: old", "Retire: delete 0 for Tainted"),
             ("unconfirmed", "NoExecute: new", "nothing"),
             ("unknown-operator", "NoExecute: old", "held for UnknownOperator"),
         ]);
@@ -222,6 +224,7 @@ mod tests {
             ("lasted", "blue: old unconfined unready", "held for PolicyChanged"),
             ("lasted", "NoExecute: old tolerates", "held for PolicyChanged"),
             ("lasted", "blue NoSchedule: old unconfined", "held for PolicyChanged"),
+            ("toleration-dropped", "NoSchedule: old", "held for PolicyChanged"),
             ("keep", "blue: old unconfined", "held for EvictDelay"),
             ("keep lasted", "blue: new unconfined", "nothing"),
             ("keep lasted", "blue: old unconfined", "Retire: delete 0 for Policy"),

@@ -52,8 +52,9 @@ pub(super) fn unwanted(view: &NodeView<'_>, node: &Node, clock: &mut Clock) -> O
 /// The deletion of a node's only pod, by a rollout or an eviction.
 pub(super) fn by_rollout_or_eviction(view: &NodeView<'_>, node: &Node, clock: &mut Clock) -> Option<QueuedStep> {
     let &[pod] = view.live.as_slice() else { return None };
-    // A rollout deletes no pod for a successor that cannot exist.
-    let is_rolling = view.strategy() != Strategy::OnDelete && view.revision.admission != Admission::Refuses;
+    // A rollout deletes no pod for a successor that cannot exist, or whose node may be eligible only for a moment.
+    let has_successor = view.revision.admission != Admission::Refuses && !view.revision.has_just_changed;
+    let is_rolling = view.strategy() != Strategy::OnDelete && has_successor;
     let is_due = is_rolling && !view.desired.is_current(pod);
     let (queue, cause) = match standing(view, pod, node) {
         Standing::Held(_) | Standing::Unconfirmed | Standing::Excluded(_) => return None,

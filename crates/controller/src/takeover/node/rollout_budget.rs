@@ -38,18 +38,23 @@ impl RolloutBudget<'_> {
     pub(crate) fn allows(self, queue: Queue) -> bool {
         let count = |count| self.totals.get(count);
         let eligible = count(Count::Eligible);
+        // Evictions share the budget with a rollout. A node that is merely down does not stop them.
+        let is_rolling = count(Count::Updated) < count(Count::Scheduled);
+        let used_by_evictions = count(if is_rolling { Count::Unavailable } else { Count::Leaving });
         match (queue, self.strategy) {
             (Queue::Replace | Queue::Retire, Strategy::Replace(limit)) => {
-                count(Count::Unavailable) < limit.of(eligible)
+                count(Count::Unavailable) < limit.of(eligible.max(1))
             }
             (Queue::ReplaceUnavailable, Strategy::Replace(limit)) => {
-                count(Count::Unavailable) - count(Count::OutdatedJustReady) < limit.of(eligible)
+                count(Count::Unavailable) - count(Count::OutdatedJustReady) < limit.of(eligible.max(1))
             }
-            (Queue::Surge, Strategy::Surge(limit)) => count(Count::Surging) < limit.of(eligible),
+            (Queue::Surge, Strategy::Surge(limit)) => count(Count::Surging) < limit.of(eligible.max(1)),
             // A surge allows no loss, so an old pod goes only if as many others are available as are wanted.
             (Queue::Retire, Strategy::Surge(_)) => count(Count::Serving) > eligible,
             (Queue::Replace | Queue::ReplaceUnavailable | Queue::Retire | Queue::Surge, _) => false,
-            (Queue::Evict | Queue::Relabelled, Strategy::Replace(limit)) => count(Count::Leaving) < limit.of(eligible),
+            (Queue::Evict | Queue::Relabelled, Strategy::Replace(limit)) => {
+                used_by_evictions < limit.of(eligible.max(1))
+            }
             (Queue::Evict | Queue::Relabelled, _) => count(Count::Leaving) == 0,
             (Queue::ProbeCleanup | Queue::Adopt | Queue::Gated | Queue::Unbudgeted | Queue::Create, _) => true,
         }
@@ -92,6 +97,9 @@ mod tests {
             ("unavailable=2", &["blue: new", "blue: new terminating", ": new"], Evict, true),
             ("surge=2", &["blue: new", "blue: new terminating", ": new"], Evict, false),
             ("OnDelete", &["blue: new", ": new"], Evict, true),
+            ("unavailable=1", &["blue: new", ": new unready"], Evict, true),
+            ("unavailable=1", &["blue: new", ": new unready", ": old"], Evict, false),
+            ("unavailable=10%", &["NoSchedule: old"], Retire, true),
         ];
         for (settings, nodes, queue, expected) in cases {
             assert_eq!(

@@ -88,6 +88,8 @@ pub(super) fn standing(view: &NodeView<'_>, pod: &Pod, node: &Node) -> Standing 
     };
     match standing {
         Standing::Held(_) => standing,
+        // The stock controller's rollout removes this pod too, so a full quota is no reason to hold it for ever.
+        Standing::UntilRollout(DeleteCause::Tainted) if revision.admission == Admission::Unknown => standing,
         _ if revision.confidence == Confidence::Confirmed => standing,
         _ if revision.admission == Admission::Admits => Standing::Unconfirmed,
         _ => Standing::Held(HoldReason::ProbeRefused),
@@ -130,8 +132,10 @@ fn origin_of_taint(view: &NodeView<'_>, pod: &Pod, taint: &Taint) -> Origin {
     }
     let mut lasting = pod.placement.shared.tolerations.iter().filter(|own| own.toleration_seconds.is_none());
     let withdrawn = pod.hash().map_or(&[][..], |hash| view.desired.hashes.withdrawn_tolerations(hash));
-    // The pod has a toleration, and its author has not taken that out of the template, so admission has.
-    if lasting.any(|own| own.might_tolerate(taint)) && !withdrawn.iter().any(|own| own.might_tolerate(taint)) {
+    let had_from_admission =
+        lasting.any(|own| own.might_tolerate(taint)) && !withdrawn.iter().any(|own| own.might_tolerate(taint));
+    // Admission has either stopped adding a toleration, or takes away the author's own.
+    if had_from_admission || view.revision.template.placement().tolerates(taint) {
         Origin::Policy
     } else if taint.effect == Effect::NoExecute {
         Origin::NoExecuteTaint

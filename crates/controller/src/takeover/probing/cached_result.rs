@@ -12,8 +12,8 @@ pub(crate) struct CachedResult {
     pub(crate) has_lasted: bool,
     /// Since when this process's probes have given this result, for this template or earlier ones.
     pub(super) since: Option<Tick>,
-    /// Whether the last probe changed the result while pods were running.
-    pub(super) has_just_changed: bool,
+    /// Whether the last probe changed a result that a probe had given or that running pods rest on.
+    pub(crate) has_just_changed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

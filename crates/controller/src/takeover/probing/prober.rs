@@ -182,6 +182,10 @@ impl Prober {
         self.last.on_refused_pod();
     }
 
+    pub(crate) fn probe_by(&mut self, at: Tick) {
+        self.schedule.request_by(at);
+    }
+
     /// If the result is a guess, has a probe come before the create that is planned for `at`.
     pub(crate) fn probe_before_create(&mut self, at: Tick) {
         if self.cached.confidence == Confidence::Guess {
@@ -266,7 +270,7 @@ impl Prober {
             }
             Err(failure @ Failure { kind: ErrorKind::Refused(_) | ErrorKind::NotFound, .. }) => Err(failure.clone()),
             Err(failure) => {
-                self.on_refusal(failure.clone(), nodes, cx);
+                self.on_refusal(failure.clone(), nodes, pods, cx);
                 return false;
             }
         };
@@ -277,7 +281,7 @@ impl Prober {
                 return false;
             }
             Break(ProbeOutcome::Refused(refusal)) => {
-                self.on_refusal(refusal, nodes, cx);
+                self.on_refusal(refusal, nodes, pods, cx);
                 return false;
             }
             Break(ProbeOutcome::Complete(result)) => (result, LastProbe::Complete),
@@ -322,7 +326,7 @@ impl Prober {
     }
 
     /// A refusal says nothing about nodes, so the result stands unless a real pod has shown a better one.
-    fn on_refusal(&mut self, refusal: Failure, nodes: &impl Nodes, cx: &Context<'_>) {
+    fn on_refusal(&mut self, refusal: Failure, nodes: &impl Nodes, pods: PodSummary, cx: &Context<'_>) {
         let leaves_a_node = |result: &ProbeResult| nodes.any_eligible(self.template.placement(), &result.adjustment);
         if let Mismatch::Shown(shown) = &self.mismatch {
             if leaves_a_node(shown) {
@@ -332,7 +336,8 @@ impl Prober {
         }
         let is_guess = self.cached.confidence == Confidence::Guess;
         // "No pod is wanted" would pass for a finished rollout, and a guess must not claim that.
-        if is_guess && !leaves_a_node(&self.cached.result) {
+        // Held pods keep it from looking finished, and would be lost if the guess were dropped.
+        if is_guess && pods.held == 0 && !leaves_a_node(&self.cached.result) {
             let result = ProbeResult { adjustment: Adjustment::default(), ..self.cached.result.clone() };
             self.cached = CachedResult::guessed(result);
         }
@@ -340,6 +345,7 @@ impl Prober {
         let longest = if is_guess { interval.min(LONGEST_URGENT_RETRY) } else { interval };
         self.schedule.on_failure(seconds(2), longest, cx.now());
         self.last.on_refusal(refusal);
+        self.cached.has_just_changed = false;
         self.cached.mark_unconfirmed();
     }
 }

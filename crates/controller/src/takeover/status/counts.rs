@@ -1,13 +1,17 @@
 //! The counts in a DaemonSet's status. Every deployment tool tells from these whether a rollout has ended.
 
 use super::observed::Observed;
-use crate::objects::Counts;
+use crate::objects::{Counts, Strategy};
 use crate::takeover::node::Count;
 
 pub(super) fn counts(Observed { set, nodes, .. }: Observed<'_>) -> Counts {
     // The stock controller leaves out every node that is not eligible. An outdated pod on such a node
     // counts here as desired and not updated, if it is held or the rollout would otherwise look finished.
-    let looks_finished = nodes.count(Count::Updated).min(nodes.count(Count::Available)) == nodes.count(Count::Eligible);
+    let eligible = nodes.count(Count::Eligible);
+    // Helm 3 is content with fewer ready pods than other tools.
+    let may_be_unready = if let Strategy::Replace(limit) = set.strategy { limit.of(eligible) } else { 0 };
+    let looks_finished =
+        nodes.count(Count::Updated) == eligible && nodes.count(Count::Ready).saturating_add(may_be_unready) >= eligible;
     let counts_outdated = looks_finished || nodes.count(Count::HeldOutdated) > 0;
     let sum = |eligible, outdated| nodes.count(eligible) + if counts_outdated { nodes.count(outdated) } else { 0 };
     let (desired, available) =

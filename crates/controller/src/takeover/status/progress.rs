@@ -56,9 +56,12 @@ impl Progress {
         }
         let (now, done_now) = (clock.now, nodes.count(Count::Done));
         let waiting_from_now = (nodes.count(Count::Waiting) > 0).then_some(now.tick);
+        let has_pods_to_retire = nodes.count(Count::OutdatedElsewhere) > nodes.count(Count::HeldOutdated);
         self.state = match self.state {
-            _ if done_now == nodes.count(Count::Eligible) => State::Finished,
-            State::Finished if nodes.count(Count::Updated) == nodes.count(Count::Scheduled) => State::Finished,
+            _ if done_now == nodes.count(Count::Eligible) && !has_pods_to_retire => State::Finished,
+            State::Finished if nodes.count(Count::Updated) == nodes.count(Count::Scheduled) && !has_pods_to_retire => {
+                State::Finished
+            }
             State::Running { done, since: since @ Some(_) } if done_now <= done && waiting_from_now.is_some() => {
                 State::Running { done, since }
             }
