@@ -97,8 +97,15 @@ mod tests {
     use super::*;
 
     fn daemon_set(spec: &Value) -> DaemonSet {
-        let set = json!({"metadata": {"uid": "1"}, "spec": spec, "status": {"desiredNumberScheduled": 11}});
-        DaemonSet::deserialize(set).unwrap()
+        let status = json!({"desiredNumberScheduled": 11, "currentNumberScheduled": 11});
+        DaemonSet::deserialize(json!({"metadata": {"uid": "1"}, "spec": spec, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_node_that_lacks_its_pod_is_charged() {
+        let mut set = daemon_set(&json!({}));
+        set.status.current_number_scheduled = 10;
+        assert!(!Budget::new(&set, &[], &NodeIndex::new(&[]), Timestamp::UNIX_EPOCH).allows("elm"));
     }
 
     #[test]
