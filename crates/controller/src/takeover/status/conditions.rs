@@ -29,8 +29,11 @@ pub(super) fn changes(
     for (kind, wanted) in wanted {
         let stored = set.status.condition(kind);
         let condition = wanted.as_ref().map(|Wanted { reason, summary, cause }| {
-            // A restart reads from `Progressing` how long pods have been held, so its time follows its reason.
-            let same = stored.filter(|stored| kind != ConditionType::Progressing || stored.reason == *reason);
+            // A restart reads from `Progressing` how long pods have been held, so its time follows its reason
+            // and the generation.
+            let is_observed = set.status.counts.observed_generation == set.generation;
+            let same =
+                stored.filter(|stored| kind != ConditionType::Progressing || (is_observed && stored.reason == *reason));
             let since = same.and_then(|stored| stored.last_transition_time);
             Condition {
                 kind,
