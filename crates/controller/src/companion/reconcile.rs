@@ -1,8 +1,9 @@
 //! One reconcile of one DaemonSet: ask the webhook what the template should be, and act on that.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_cluster::Reflector;
 use berth_placement::companion::{Notice, Signal, TemplateDigest};
@@ -18,7 +19,10 @@ use super::template_state::{Finding, TemplateState};
 use crate::events::{EventRecorder, Reason};
 use crate::objects::{CachedNode, DaemonSet, NodeName, Pod};
 use crate::settings::{OnPolicyChange, Settings};
-use crate::time::Tick;
+use crate::time::{Tick, seconds};
+
+/// If a stranded pod's successor is stranded too, deleting helps only once admission has changed, which may go unseen.
+const RETRY_STRANDED_AFTER: Duration = seconds(600);
 
 /// Each state is named for the call that it makes.
 pub(super) enum Reconcile {
@@ -56,8 +60,8 @@ pub(super) struct Rewrite {
 #[derive(Default)]
 pub(super) struct History {
     limits: RewriteLimits,
-    /// Nodes whose stranded pod was deleted. If the next is stranded too, deleting does not help.
-    retried: BTreeSet<NodeName>,
+    /// Nodes whose stranded pod was deleted, and when that may be tried again.
+    retried: BTreeMap<NodeName, Tick>,
     pub(super) events: EventRecorder,
 }
 
@@ -113,7 +117,7 @@ impl Reconcile {
                 let node = pod.placement.node.clone().unwrap_or_default();
                 let message = format!("deleted {}, which as admitted could never start on {node}", pod.name);
                 cx.history.events.record(Reason::StrandedPodDeleted, message);
-                cx.history.retried.insert(node);
+                cx.history.retried.insert(node, cx.now + RETRY_STRANDED_AFTER);
                 return Ok(delete_next_stranded(rest, finding, cx));
             }
             Self::ListBoundPods(rewrite, decision) => {
@@ -241,9 +245,8 @@ fn delete_next_stranded(
     finding: Finding,
     cx: &Context<'_>,
 ) -> ControlFlow<Finding, Reconcile> {
-    match std::iter::from_fn(|| rest.pop())
-        .find(|pod| pod.node().is_some_and(|node| !cx.history.retried.contains(node)))
-    {
+    let is_due = |node: &str| cx.history.retried.get(node).is_none_or(|at| *at <= cx.now);
+    match std::iter::from_fn(|| rest.pop()).find(|pod| pod.node().is_some_and(is_due)) {
         Some(pod) => Continue(Reconcile::DeleteStrandedPod { pod, rest, finding }),
         None => Break(finding),
     }
