@@ -12,7 +12,7 @@ use super::node::NodeId;
 use super::pod_summary::Summary;
 use super::templates::Variant;
 use super::watches::Delivered;
-use crate::objects::Pod;
+use crate::objects::{ControllerRef, Pod};
 
 #[derive(Clone)]
 pub(crate) struct TruePod {
@@ -29,6 +29,8 @@ pub(crate) struct TruePod {
     /// When it was admitted. A copy counts as its original.
     pub(crate) created: Moment,
     pub(crate) bound: Option<Version>,
+    /// Since when it has had an owner, unless it is an orphan.
+    pub(crate) owned: Option<Version>,
     /// When it failed, succeeded or was deleted.
     pub(crate) ended: Option<Version>,
     pub(crate) ready: Vec<ReadyPeriod>,
@@ -74,6 +76,7 @@ impl TruePod {
     pub(super) fn note_write(&mut self) {
         let Pod { version, ready, .. } = self.record;
         self.bound = self.bound.or(self.record.is_bound().then_some(version));
+        self.owned = self.owned.or(Some(version)).filter(|_| self.record.controller != ControllerRef::None);
         self.ended = self.ended.or((!self.record.is_live()).then_some(version));
         let open = self.ready.last_mut().filter(|period| period.end.is_none());
         match (open, ready.filter(|_| self.ended.is_none())) {

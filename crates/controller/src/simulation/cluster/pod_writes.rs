@@ -83,6 +83,7 @@ impl Cluster<'_> {
             tolerates_taint: variant.tolerates_taint || edit.tolerates_taint() || policy.tolerates_taint(),
             created,
             bound: None,
+            owned: None,
             ended: None,
             ready: Vec::new(),
             charge: None,

@@ -37,9 +37,11 @@ pub(super) fn judge_rewrite(
     }
 
     let is_evicted = |spec| variant.may_stay(stored, spec) && !variant.may_stay(edit, spec);
-    let removes_a_pod = cluster
-        .pods_of(set)
-        .any(|pod| pod.has_run_since(asked.at.version) && is_certain(pod.node.unwrap(), &is_evicted));
+    // An orphan is not the DaemonSet's pod until the stock controller has adopted it.
+    let was_there = |pod: &&TruePod| {
+        pod.has_run_since(asked.at.version) && pod.owned.is_some_and(|since| since <= asked.at.version)
+    };
+    let removes_a_pod = cluster.pods_of(set).filter(was_there).any(|pod| is_certain(pod.node.unwrap(), &is_evicted));
     let may_leave_a_node = NodeId::all().flat_map(states).flatten().any(|spec| variant.may_stay(edit, spec));
     ensure(!removes_a_pod || may_leave_a_node, "an edit that leaves no node removes a pod", describe)?;
     let holds = settings.on_policy_change == OnPolicyChange::Hold;

@@ -203,10 +203,9 @@ impl<'a> Deletion<'a> {
 
     /// Once many are held, each stays held for as long as its own node is not mended.
     fn is_still_reported_held(self) -> bool {
-        let Uncertainty { cluster, settings, set, .. } = *self.known;
-        self.pod
-            .reported_held
-            .is_some_and(|then| Uncertainty::new(cluster, settings, set, then).is_surely_relabelled(self.pod))
+        let Uncertainty { cluster, settings, set, delivered, .. } = *self.known;
+        let reported = self.pod.reported_held.filter(|then| then.at < delivered.at);
+        reported.is_some_and(|then| Uncertainty::new(cluster, settings, set, then).is_surely_relabelled(self.pod))
     }
 
     /// When the pod's node first lost the label that admission selects.

@@ -72,7 +72,11 @@ fn fate(pod: &TruePod, spec: NodeSpec, leaves_a_node: bool, settings: &Settings,
     // Pods that were once held together stay held, however few are left.
     let relabelled: Vec<_> = NodeId::all().filter(|&node| has_changed_pool(node, cluster)).collect();
     let is_among_relabelled = relabelled.len() > 1 && relabelled.contains(&pod.node.unwrap());
+    // Only its revision tells that a pod's toleration was its author's. A pod that arrives late may find that pruned.
+    let has_revision = cluster.revisions_of(pod.set).any(|revision| Some(revision.hash()) == pod.record.hash());
+    let is_toleration_in_doubt = pod.variant.tolerates_taint && !has_revision && template.selects(spec);
     match (standing(pod, spec, template, policy), settings.on_policy_change) {
+        (Standing::Excluded | Standing::Tainted, _) if is_toleration_in_doubt => Fate::Either,
         (Standing::Eligible | Standing::Excluded, _) => Fate::Goes,
         _ if cluster.webhook == Webhook::SkipsDryRuns => Fate::Either,
         (Standing::Tainted, _) => Fate::AwaitsRollout,

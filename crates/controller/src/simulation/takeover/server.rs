@@ -105,7 +105,7 @@ impl Mode for Takeover {
                 let reply = write_status(set, update, cluster);
                 let known = Uncertainty::new(cluster, &self.settings, set, delivered);
                 status::judge(&before, &known)?;
-                for index in status::held_after_relabelling(&known) {
+                for index in status::held_after_relabelling(&before, &known) {
                     cluster.pods[index].reported_held = Some(delivered);
                 }
                 Ok(reply)

@@ -23,9 +23,10 @@ pub(super) fn judge(before: &Status, known: &Uncertainty<'_>) -> Verdict {
 }
 
 /// The places in the cluster's list of the pods that status has just promised to hold, among many relabelled nodes.
-pub(super) fn held_after_relabelling(known: &Uncertainty<'_>) -> Vec<usize> {
+pub(super) fn held_after_relabelling(before: &Status, known: &Uncertainty<'_>) -> Vec<usize> {
     let condition = known.cluster.sets[known.set].record.status.condition(ConditionType::PodsHeld);
-    let is_promised = condition.is_some_and(|condition| condition.reason == ConditionReason::NodesRelabelled);
+    let written = condition.filter(|_| condition != before.condition(ConditionType::PodsHeld));
+    let is_promised = written.is_some_and(|condition| condition.reason == ConditionReason::NodesRelabelled);
     let pods = known.cluster.pods.iter().enumerate();
     let held = pods.filter(|(_, pod)| is_promised && pod.set == known.set && known.is_surely_relabelled(pod));
     held.map(|(index, _)| index).collect()
