@@ -87,10 +87,15 @@ impl Prober {
     /// The prober for the DaemonSet's next template. This one's result is its first guess.
     pub(crate) fn for_new_template(&self, template: &Arc<Template>) -> Self {
         let is_awaited = matches!(self.state, State::Sent { .. } | State::Superseded);
+        let mut cached = CachedResult { confidence: Confidence::Guess, ..self.cached.clone() };
+        // A template's own toleration hides the same one from admission, so the results do not compare.
+        if template.placement().tolerations != self.template.placement().tolerations {
+            (cached.since, cached.has_lasted) = (None, false);
+        }
         Self {
             state: if is_awaited { State::Superseded } else { State::Idle },
             schedule: self.schedule.for_new_template(),
-            ..Self::new(template, CachedResult { confidence: Confidence::Guess, ..self.cached.clone() })
+            ..Self::new(template, cached)
         }
     }
 
