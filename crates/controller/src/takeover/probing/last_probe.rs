@@ -53,7 +53,8 @@ impl LastProbe {
     pub(super) fn on_good_pod(&mut self) {
         *self = match std::mem::take(self) {
             Self::PinnedRefused(_) => Self::Complete,
-            Self::Refused(refusal) => Self::OnlyProbesRefused(refusal),
+            // A probe that merely went unanswered is soon tried again, and a rollout can wait for its result.
+            Self::Refused(refusal) if refusal.is_refusal() => Self::OnlyProbesRefused(refusal),
             other => other,
         };
     }
