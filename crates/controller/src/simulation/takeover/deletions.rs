@@ -45,6 +45,10 @@ type Finding = Result<Option<Charge>, Objection>;
 /// Judges a deletion that is about to take effect by the most favourable state that the cluster may have had.
 pub(super) fn judge(pod: &TruePod, known: &Uncertainty<'_>) -> Verdict<Option<Charge>> {
     let node = pod.node.unwrap();
+    // The pod of a deleted node serves nothing.
+    if known.cluster.node(node).is_none() {
+        return Ok(None);
+    }
     let cases = known
         .states_of(node)
         .flatten()
@@ -182,7 +186,9 @@ impl<'a> Deletion<'a> {
 
     fn after_relabelling(self) -> Finding {
         let Self { known, rules, .. } = self;
-        let lost_label = self.label_lost(self.pod).filter(|_| !rules.policy.selects(self.spec));
+        // A lagging watch may show a loss that was mended before the pod was made.
+        let lagging = (self.pod.policy.pool == rules.policy.pool).then_some(self.pod.created.time);
+        let lost_label = self.label_lost(self.pod).or(lagging).filter(|_| !rules.policy.selects(self.spec));
         let lost_label = lost_label.ok_or(Objection::Held)?;
         let is_relabelled = |pod: &&TruePod| {
             let is_so = |spec| standing(pod, spec, rules.template, rules.policy) == Standing::Relabelled;
