@@ -47,6 +47,12 @@ fn simulate(seed: u64, templates: &Templates, keeps_log: bool) -> Outcome {
 }
 
 #[test]
+fn a_shutdown_clears_a_gate_whose_edit_was_backing_off() {
+    let Outcome { verdict, .. } = simulate(936_579, &Templates::new(), false);
+    assert_eq!(verdict.err().map(|violation| violation.rule), None);
+}
+
+#[test]
 fn every_seed_keeps_the_rules_converges_and_rests() {
     let range = std::env::var("BERTH_SIMULATE").unwrap_or_else(|_| "0..1000".into());
     let (first, end) = range.split_once("..").expect("BERTH_SIMULATE is a range of seeds, such as 0..1000");

@@ -116,6 +116,7 @@ impl Reconciler for TakeoverReconciler {
     fn drain(&mut self) {
         if self.run_state == RunState::Active {
             self.run_state = RunState::Draining;
+            self.sets.values_mut().for_each(DaemonSetState::reset_write_backoff);
             self.sets.keys().for_each(|key| self.queue.add(key));
         }
     }

@@ -87,6 +87,11 @@ impl DaemonSetState {
         self.nodes.count(Count::Gated) > 0 || self.set.status.condition(ConditionType::Stalled).is_some()
     }
 
+    /// Ends the waits after failed edits, which could outlast a shutdown and so leave a pod gated.
+    pub(crate) fn reset_write_backoff(&mut self) {
+        self.nodes.reset_all_retries(|retries| retries.writes = Backoff::NONE);
+    }
+
     pub(crate) fn set_changed(&mut self, set: &Arc<DaemonSet>, caches: &Caches) {
         let old = std::mem::replace(&mut self.set, Arc::clone(set));
         let is_new_template = old.template.fingerprint != set.template.fingerprint;
