@@ -10,14 +10,17 @@ use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-use crate::{Client, Event, Query, Versioned, watch};
+use crate::protobuf::FromProtobuf;
+use crate::{Cached, Client, Event, Query, watch_protobuf};
 
 /// The most events in one batch, which bounds the memory that a slow consumer costs.
 const LARGEST_BATCH: usize = 256;
+/// How long events about objects that are not [relevant](Cached::is_relevant) wait for one that is.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
-/// Like [`watch`], but pauses for `interval` between reads while events follow closely on each other.
+/// Like [`watch_protobuf`], but pauses for `interval` between reads while events follow closely on each other.
 /// An event that ends a quiet spell is read at once, and so is a list.
-pub fn watch_in_batches<T: Versioned + DeserializeOwned + Send + 'static>(
+pub fn watch_in_batches<T: Cached + FromProtobuf + DeserializeOwned + Send + 'static>(
     client: &Client,
     query: Query,
     interval: Duration,
@@ -33,35 +36,51 @@ pub fn watch_in_batches<T: Versioned + DeserializeOwned + Send + 'static>(
         tracing::warn!(error = error.to_string(), "cannot read a watch in batches");
     }
     // The channel closes only if the thread could not do its work. Batches merely save CPU.
-    let unbatched = stream::once(async move { watch(&client, query) }).flatten();
+    let unbatched = stream::once(async move { watch_protobuf(&client, query) }).flatten();
     stream::poll_fn(move |cx| batches.poll_recv(cx)).flat_map(stream::iter).chain(unbatched).boxed()
 }
 
 /// Sends batches until nobody receives them.
-fn read<T: Versioned + DeserializeOwned + Send + 'static>(
+fn read<T: Cached + FromProtobuf + DeserializeOwned + Send + 'static>(
     client: &Client,
     query: Query,
     interval: Duration,
     batches: &mpsc::Sender<Vec<Event<T>>>,
 ) -> Result<(), tower::BoxError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut events = runtime.block_on(async { client.separate().map(|client| watch(&client, query)) })?;
+    let mut events = runtime.block_on(async { client.separate().map(|client| watch_protobuf(&client, query)) })?;
     let mut pace = Pace { interval, is_listing: false };
+    let (mut held, mut send_by) = (Vec::new(), None);
     loop {
         let idle_since = Instant::now();
         let next = async {
             tokio::select! {
+                biased;
                 batch = next_batch(&mut events) => Some(batch),
+                () = async { tokio::time::sleep_until(send_by.unwrap_or(idle_since).into()).await }, if send_by.is_some() => {
+                    Some(Vec::new())
+                }
                 () = batches.closed() => None,
             }
         };
         let Some(batch) = runtime.block_on(next) else { return Ok(()) };
         let pause = pace.pause_after(&batch, idle_since.elapsed());
-        if batches.blocking_send(batch).is_err() {
-            return Ok(());
+        let is_due = *send_by.get_or_insert(Instant::now() + LONGEST_HOLD) <= Instant::now();
+        let is_urgent = !batch.iter().all(can_wait);
+        held.extend(batch);
+        if is_due || is_urgent || held.len() >= LARGEST_BATCH {
+            send_by = None;
+            if batches.blocking_send(std::mem::take(&mut held)).is_err() {
+                return Ok(());
+            }
         }
         std::thread::sleep(pause);
     }
+}
+
+/// Such an event matters only if its object was relevant before, and is seldom worth waking the consumer for.
+fn can_wait<T: Cached>(event: &Event<T>) -> bool {
+    matches!(event, Event::Applied(object) | Event::Deleted(object) if !object.is_relevant())
 }
 
 /// The next event, and those that have arrived with it.

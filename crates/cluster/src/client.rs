@@ -1,4 +1,4 @@
-//! Sends requests, once each.
+//! Sends requests. Only one that was refused for its credentials is sent again, with new ones.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -12,9 +12,11 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
+use crate::connect::{Login, Logins};
 use crate::monitor::Readiness;
+use crate::protobuf::{self, FromProtobuf};
 use crate::watch_health::Watches;
-use crate::{ApiError, Request, Status};
+use crate::{ApiError, ErrorKind, Request, Status};
 
 /// Longer than the API server's own limit of 60 s, so that its verdict arrives first.
 const TIMEOUT: Duration = Duration::from_secs(70);
@@ -24,31 +26,31 @@ const TIMEOUT_AFTER_RECONNECT: Duration = Duration::from_secs(3);
 /// Connections to one API server. Clones share them.
 #[derive(Clone)]
 pub struct Client {
-    config: Arc<kube::Config>,
+    logins: Arc<Logins>,
     server: Arc<str>,
     pool: Arc<Mutex<Arc<Pool>>>,
     pub(crate) watches: Watches,
 }
 
-/// The connections that were opened since the last [`Client::reconnect`].
+/// The connections that were opened since the last [`Client::reconnect`], or the last change of credentials.
 struct Pool {
     inner: kube::Client,
+    login: Arc<Login>,
     since: Instant,
     replaced: CancellationToken,
 }
 
 impl Pool {
-    fn new(config: &kube::Config) -> Result<Arc<Self>, BoxError> {
-        let inner = crate::self_signed::client(config.clone())?;
-        Ok(Arc::new(Self { inner, since: Instant::now(), replaced: CancellationToken::new() }))
+    fn new(login: Arc<Login>, replaced: CancellationToken) -> Result<Arc<Self>, BoxError> {
+        Ok(Arc::new(Self { inner: login.client()?, login, since: Instant::now(), replaced }))
     }
 }
 
 impl Client {
-    pub(crate) fn new(config: kube::Config) -> Result<Self, BoxError> {
-        let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        let pool = Arc::new(Mutex::new(Pool::new(&config)?));
-        Ok(Self { config: Arc::new(config), server, pool, watches: Watches::default() })
+    pub(crate) fn new(logins: Arc<Logins>, login: Arc<Login>) -> Result<Self, BoxError> {
+        let server = logins.config.cluster_url.to_string().trim_end_matches('/').into();
+        let pool = Arc::new(Mutex::new(Pool::new(login, CancellationToken::new())?));
+        Ok(Self { logins, server, pool, watches: Watches::default() })
     }
 
     /// Makes `readiness` depend on the freshness of the watches that this client starts.
@@ -58,7 +60,8 @@ impl Client {
 
     /// A client that shares no connection with this one. Its I/O runs on the caller's runtime.
     pub(crate) fn separate(&self) -> Result<Self, ApiError> {
-        let client = Self::new(kube::Config::clone(&self.config)).map_err(|error| ApiError::transport(&*error))?;
+        let login = Arc::clone(&self.pool().login);
+        let client = Self::new(Arc::clone(&self.logins), login).map_err(|error| ApiError::transport(&*error))?;
         Ok(Self { watches: self.watches.clone(), ..client })
     }
 
@@ -69,7 +72,8 @@ impl Client {
             return;
         }
         tracing::warn!("a connection to the API server has gone silent; opening new ones");
-        match Pool::new(&self.config) {
+        let login = Arc::clone(&self.pool().login);
+        match Pool::new(login, CancellationToken::new()) {
             Ok(new) => std::mem::replace(&mut *self.pool(), new).replaced.cancel(),
             Err(error) => tracing::warn!(error = error.to_string(), "cannot make a new client"),
         }
@@ -82,7 +86,7 @@ impl Client {
 
     /// The namespace of the kubeconfig's context, or of the pod that this runs in.
     pub fn default_namespace(&self) -> &str {
-        &self.config.default_namespace
+        &self.logins.config.default_namespace
     }
 
     /// Sends `request` and decodes the answer.
@@ -90,17 +94,57 @@ impl Client {
         Ok(serde_json::from_slice(&self.send(request).await?)?)
     }
 
+    /// Like [`Self::call`], but asks for the answer in protobuf.
+    pub async fn call_protobuf<T: FromProtobuf + DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        match self.exchange(request.protobuf()).await? {
+            (body, Encoding::Protobuf) => Ok(protobuf::decode(protobuf::unwrap(&body)?)?),
+            (body, Encoding::Json) => Ok(serde_json::from_slice(&body)?),
+        }
+    }
+
     /// Sends `request` and returns the answer's bytes.
     pub async fn send(&self, request: Request) -> Result<Bytes, ApiError> {
+        Ok(self.exchange(request).await?.0)
+    }
+
+    async fn exchange(&self, request: Request) -> Result<(Bytes, Encoding), ApiError> {
         let pool = Arc::clone(&self.pool());
-        within_timeout(&pool.replaced, async { read(start(&pool.inner, request).await?).await }).await
+        let exchange = async {
+            let (body, encoding) = self.start(&pool, &request).await?;
+            Ok((read(body).await?, encoding))
+        };
+        within_timeout(&pool.replaced, exchange).await
     }
 
     /// Sends `request` and returns the answer as it arrives.
     pub(crate) async fn open(&self, request: Request) -> Result<Answer, ApiError> {
         let pool = Arc::clone(&self.pool());
-        let body = within_timeout(&pool.replaced, start(&pool.inner, request)).await?;
-        Ok(Answer { body, replaced: pool.replaced.clone() })
+        let (body, encoding) = within_timeout(&pool.replaced, self.start(&pool, &request)).await?;
+        Ok(Answer { body, encoding, replaced: pool.replaced.clone() })
+    }
+
+    async fn start(&self, pool: &Pool, request: &Request) -> Result<(Body, Encoding), ApiError> {
+        if !pool.login.has_expired() {
+            match start(&pool.inner, request).await {
+                Err(error) if error.kind() == ErrorKind::Unauthorized && pool.login.is_renewable() => {}
+                answer => return answer,
+            }
+        }
+        // Boxed, so that every other call's future stays small.
+        Box::pin(async {
+            let failed = |error| ApiError::Transport(format!("cannot renew the kubeconfig's credentials: {error}"));
+            start(&self.renew(&pool.login).await.map_err(failed)?.inner, request).await
+        })
+        .await
+    }
+
+    async fn renew(&self, old: &Arc<Login>) -> Result<Arc<Pool>, BoxError> {
+        let login = Arc::clone(&self.logins).after(Arc::clone(old)).await?;
+        let mut pool = self.pool();
+        if !Arc::ptr_eq(&pool.login, &login) {
+            *pool = Pool::new(login, pool.replaced.clone())?;
+        }
+        Ok(Arc::clone(&pool))
     }
 
     fn pool(&self) -> MutexGuard<'_, Arc<Pool>> {
@@ -108,9 +152,16 @@ impl Client {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    Json,
+    Protobuf,
+}
+
 /// An answer that is still arriving.
 pub(crate) struct Answer {
     body: Body,
+    pub(crate) encoding: Encoding,
     replaced: CancellationToken,
 }
 
@@ -126,18 +177,20 @@ impl Answer {
     }
 }
 
-async fn start(client: &kube::Client, request: Request) -> Result<Body, ApiError> {
+async fn start(client: &kube::Client, request: &Request) -> Result<(Body, Encoding), ApiError> {
     let request = http::Request::builder()
-        .method(request.method)
-        .uri(request.path + &request.query)
+        .method(&request.method)
+        .uri([&*request.path, &request.query].concat())
         .header(ACCEPT, request.accept)
         .header(CONTENT_TYPE, request.content_type)
-        .body(Body::from(request.body))
+        .body(Body::from(request.body.clone()))
         .map_err(|error| ApiError::transport(&error))?;
     let response = client.send(request).await.map_err(|error| ApiError::transport(&error))?;
     let (head, body) = response.into_parts();
     if head.status.is_success() {
-        return Ok(body);
+        let media_type = head.headers.get(CONTENT_TYPE);
+        let is_protobuf = media_type.is_some_and(|it| it.as_bytes().starts_with(protobuf::MEDIA_TYPE.as_bytes()));
+        return Ok((body, if is_protobuf { Encoding::Protobuf } else { Encoding::Json }));
     }
     Err(ApiError::Status(Status::from_response(&head, &read(body).await?)))
 }

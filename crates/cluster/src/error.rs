@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use berth_placement::decode::nullable;
+use bytes::Bytes;
+use kube::client::AuthError;
+use prost::Message;
 use serde::Deserialize;
 
+use crate::protobuf::{self, StatusMessage};
 use crate::quota;
 
 /// A failed API call.
@@ -105,7 +109,12 @@ impl ApiError {
 
     /// Keeps the innermost cause: the outermost one rarely says more than "client error".
     pub(crate) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
-        let innermost = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        let causes = || std::iter::successors(Some(error), |error| error.source());
+        let innermost = causes().last().unwrap_or(error);
+        if causes().any(|cause| matches!(cause.downcast_ref(), Some(AuthError::Oidc(_)))) {
+            let way_round = "run any kubectl command to renew it, or name the provider's authority in SSL_CERT_FILE";
+            return Self::Transport(format!("cannot renew the OIDC token: {innermost}; {way_round}"));
+        }
         Self::Transport(innermost.to_string())
     }
 }
@@ -145,8 +154,9 @@ struct Cause {
 
 impl Status {
     /// Reads an error response, which a proxy on the way may have written in any format.
-    pub(crate) fn from_response(head: &http::response::Parts, body: &[u8]) -> Self {
-        let mut status: Self = serde_json::from_slice(body).unwrap_or_default();
+    pub(crate) fn from_response(head: &http::response::Parts, body: &Bytes) -> Self {
+        let from_protobuf = protobuf::unwrap(body).and_then(Self::from_protobuf);
+        let mut status = from_protobuf.or_else(|_| serde_json::from_slice(body)).unwrap_or_default();
         status.code = head.status.as_u16();
         if status.message.is_empty() {
             status.message = format!("the API server answered {}", head.status);
@@ -154,6 +164,13 @@ impl Status {
         let seconds = head.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         status.retry_after = seconds.map(Duration::from_secs);
         status
+    }
+
+    pub(crate) fn from_protobuf(status: Bytes) -> Result<Self, ApiError> {
+        let StatusMessage { message, details, code } = StatusMessage::decode(status)?;
+        let causes = details.causes.iter().map(|cause| Cause { reason: protobuf::text(&cause.reason) }).collect();
+        let (code, message) = (code.try_into().unwrap_or_default(), protobuf::text(&message));
+        Ok(Self { code, message, details: Details { causes }, retry_after: None })
     }
 
     /// What the failure means. Callers go by this, and never read the code or the message.

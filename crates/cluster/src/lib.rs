@@ -1,6 +1,6 @@
 //! Shared I/O with the Kubernetes API.
 //!
-//! Objects travel as raw JSON and decode into slim types that name only the fields a caller needs,
+//! Objects travel as raw JSON, or as protobuf where there are many, and decode into slim types that name only the fields a caller needs,
 //! so fields from newer clusters are neither lost nor paid for. Nothing here retries a write:
 //! only the caller knows whether that is safe.
 
@@ -16,16 +16,17 @@ mod list_decoder;
 pub mod monitor;
 mod object;
 mod pod_template;
+pub mod protobuf;
 pub mod publish;
 mod quota;
 pub mod rbac;
 mod reflector;
 mod request;
 mod resource;
-mod self_signed;
 pub mod shutdown;
 mod unreadable;
 mod watch;
+mod watch_decoder;
 mod watch_health;
 
 pub use batch::watch_in_batches;
@@ -41,4 +42,4 @@ pub use reflector::{Cached, Delta, Named, ObjectKey, Reflector};
 pub use request::{Patch, Request};
 pub use resource::Resource;
 pub use unreadable::Unreadable;
-pub use watch::{Event, watch};
+pub use watch::{Event, watch, watch_protobuf};

@@ -4,14 +4,19 @@ use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::client::Answer;
-use crate::list_decoder::ListDecoder;
+use crate::client::{Answer, Encoding};
+use crate::list_decoder::{ListDecoder, ListMeta};
+use crate::protobuf;
 use crate::request::METADATA;
 use crate::{ApiError, Client, Request, Resource, Unreadable, Version};
 
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const LABEL_SELECTOR: &str = "labelSelector";
-const PAGE_SIZE: &str = "500";
+/// How many objects the first page holds, and the fewest that any does.
+const SMALLEST_PAGE: usize = 500;
+/// For each page etcd counts all that remains, so later pages are as large as the API server's memory can spare.
+const LARGEST_PAGE: usize = 5000;
+const PAGE_BYTES: usize = 12 << 20;
 
 /// Which objects to list or watch.
 #[derive(Clone, Debug)]
@@ -60,8 +65,8 @@ impl Query {
         self.request(METADATA).param("watch", "true")
     }
 
-    fn list_request(&self) -> Request {
-        self.request(METADATA_LIST).param("limit", PAGE_SIZE)
+    fn list_request(&self, limit: usize) -> Request {
+        self.request(METADATA_LIST).param("limit", &limit.to_string())
     }
 
     /// The version that the collection has now. It costs the server one object's metadata.
@@ -70,7 +75,7 @@ impl Query {
         // The server would search for a match. A field selector stays, as RBAC may allow only one name.
         query.selectors.retain(|(name, _)| *name != LABEL_SELECTOR);
         let mut decoder = ListDecoder::default();
-        decoder.push(&client.send(query.request(METADATA_LIST).param("limit", "1")).await?);
+        decoder.push(&client.send(query.list_request(1)).await?);
         decoder.decode::<IgnoredAny>()?;
         Ok(decoder.finish()?.resource_version)
     }
@@ -103,12 +108,16 @@ impl<T> Default for Page<T> {
 pub struct Pager {
     query: Query,
     progress: Progress,
+    /// How many objects the latest page was asked to hold.
+    limit: usize,
+    /// How many bytes of it have arrived.
+    bytes: usize,
 }
 
 enum Progress {
     /// The next response is to be asked for with this token, which is empty for the first.
     Between(String),
-    Reading(Answer, ListDecoder),
+    Reading(Answer, PageDecoder),
     /// A response broke off, perhaps after some of its objects were handed out.
     Broken,
     Done(Version),
@@ -117,7 +126,7 @@ enum Progress {
 impl Pager {
     /// Starts before the first object.
     pub fn new(query: Query) -> Self {
-        Self { query, progress: Progress::Between(String::new()) }
+        Self { query, progress: Progress::Between(String::new()), limit: SMALLEST_PAGE, bytes: 0 }
     }
 
     /// The list's version, once all is read. It is zero if an optional resource is absent.
@@ -132,17 +141,31 @@ impl Pager {
 
     /// Reads the next objects. After an [`ApiError::Status`], calling again asks for the same ones.
     pub async fn next<T: DeserializeOwned>(&mut self, client: &Client) -> Result<Option<Page<T>>, ApiError> {
+        self.next_with(client, None).await
+    }
+
+    /// Like [`Self::next`], but in protobuf if there is a decoder for that.
+    pub(crate) async fn next_with<T: DeserializeOwned>(
+        &mut self,
+        client: &Client,
+        protobuf: Option<protobuf::Decoder<T>>,
+    ) -> Result<Option<Page<T>>, ApiError> {
         match &self.progress {
             Progress::Done(_) => return Ok(None),
             Progress::Between(token) => {
-                let request = self.query.list_request();
+                let request = self.query.list_request(self.limit);
+                let request = if protobuf.is_some() { request.protobuf() } else { request };
                 let request = if token.is_empty() { request } else { request.param("continue", token) };
                 match client.open(request).await {
                     Err(error) if error.is_not_found() && self.query.poll_if_absent.is_some() => {
                         self.progress = Progress::Done(Version::default());
                         return Ok(None);
                     }
-                    answer => self.progress = Progress::Reading(answer?, ListDecoder::default()),
+                    answer => {
+                        let answer = answer?;
+                        let decoder = PageDecoder::new(answer.encoding);
+                        (self.progress, self.bytes) = (Progress::Reading(answer, decoder), 0);
+                    }
                 }
             }
             Progress::Reading(..) | Progress::Broken => {}
@@ -151,17 +174,61 @@ impl Pager {
             return Err(ApiError::Transport("the list broke off".into()));
         };
         while let Some(chunk) = answer.chunk().await? {
-            decoder.push(&chunk);
-            if decoder.has_batch() {
-                let page = decoder.decode()?;
+            self.bytes += chunk.len();
+            if decoder.push(&chunk) {
+                let page = decoder.decode(protobuf)?;
                 self.progress = Progress::Reading(answer, decoder);
                 return Ok(Some(page));
             }
         }
-        let (page, meta) = (decoder.decode()?, decoder.finish()?);
+        let (page, meta) = (decoder.decode(protobuf)?, decoder.finish()?);
+        self.limit = (self.limit.saturating_mul(PAGE_BYTES) / self.bytes.max(1)).clamp(SMALLEST_PAGE, LARGEST_PAGE);
         let is_last = meta.r#continue.is_empty();
         self.progress =
             if is_last { Progress::Done(meta.resource_version) } else { Progress::Between(meta.r#continue) };
         Ok(Some(page))
+    }
+}
+
+enum PageDecoder {
+    Json(ListDecoder),
+    Protobuf(protobuf::ListDecoder),
+}
+
+impl PageDecoder {
+    fn new(encoding: Encoding) -> Self {
+        match encoding {
+            Encoding::Json => Self::Json(ListDecoder::default()),
+            Encoding::Protobuf => Self::Protobuf(protobuf::ListDecoder::default()),
+        }
+    }
+
+    /// Returns whether decoding is now worth while.
+    fn push(&mut self, chunk: &[u8]) -> bool {
+        match self {
+            Self::Json(decoder) => {
+                decoder.push(chunk);
+                decoder.has_batch()
+            }
+            Self::Protobuf(decoder) => {
+                decoder.push(chunk);
+                true
+            }
+        }
+    }
+
+    fn decode<T: DeserializeOwned>(&mut self, protobuf: Option<protobuf::Decoder<T>>) -> Result<Page<T>, ApiError> {
+        match (self, protobuf) {
+            (Self::Json(decoder), _) => decoder.decode(),
+            (Self::Protobuf(decoder), Some(decode)) => decoder.decode(decode),
+            (Self::Protobuf(_), None) => Err(ApiError::Decode("it is protobuf, which was not asked for".into())),
+        }
+    }
+
+    fn finish(self) -> Result<ListMeta, ApiError> {
+        match self {
+            Self::Json(decoder) => decoder.finish(),
+            Self::Protobuf(decoder) => decoder.finish(),
+        }
     }
 }

@@ -106,6 +106,11 @@ impl Request {
         self
     }
 
+    /// Asks for the answer in protobuf.
+    pub fn protobuf(self) -> Self {
+        Self { accept: crate::protobuf::ACCEPT, ..self }
+    }
+
     /// Runs admission and validation, and stores nothing.
     pub fn dry_run(self) -> Self {
         self.param("dryRun", "All")

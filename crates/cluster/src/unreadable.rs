@@ -14,7 +14,7 @@ pub struct Unreadable {
     pub meta: Meta,
     /// What is wrong.
     pub cause: String,
-    /// The whole object.
+    /// The whole object, if it came as JSON.
     pub json: String,
 }
 

@@ -14,14 +14,14 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::client::Answer;
+use crate::client::{Answer, Encoding};
+use crate::protobuf::{self, FromProtobuf};
+use crate::watch_decoder::{Decoded, WatchDecoder};
 use crate::watch_health::WatchHealth;
-use crate::{ApiError, Client, ErrorKind, Object, Pager, Query, Unreadable, Version, Versioned, unreadable};
+use crate::{ApiError, Client, ErrorKind, Pager, Query, Unreadable, Version, Versioned};
 
 const TERM: Duration = Duration::from_secs(15);
 const SHORTEST_TERM: Duration = Duration::from_secs(1);
@@ -79,7 +79,25 @@ pub fn watch<T: Versioned + DeserializeOwned + Send + 'static>(
     client: &Client,
     query: Query,
 ) -> BoxStream<'static, Event<T>> {
+    follow(client, query, None)
+}
+
+/// Like [`watch`], but asks for protobuf.
+pub fn watch_protobuf<T: FromProtobuf + Versioned + DeserializeOwned + Send + 'static>(
+    client: &Client,
+    query: Query,
+) -> BoxStream<'static, Event<T>> {
+    follow(client, query, Some(protobuf::decode))
+}
+
+fn follow<T: Versioned + DeserializeOwned + Send + 'static>(
+    client: &Client,
+    query: Query,
+    protobuf: Option<protobuf::Decoder<T>>,
+) -> BoxStream<'static, Event<T>> {
     let watcher = Watcher {
+        protobuf,
+        decoder: WatchDecoder::new(None),
         client: client.clone(),
         health: client.watches.add(query.resource),
         query,
@@ -109,13 +127,15 @@ struct Connection {
     answer: Answer,
     sent: Instant,
     opened: Instant,
-    partial_line: Vec<u8>,
     has_spoken: bool,
 }
 
 struct Watcher<T> {
     client: Client,
     query: Query,
+    protobuf: Option<protobuf::Decoder<T>>,
+    /// Of the latest connection.
+    decoder: WatchDecoder<T>,
     health: Arc<WatchHealth>,
     state: State,
     version: Version,
@@ -125,22 +145,6 @@ struct Watcher<T> {
     failures: u32,
     failing_since: Option<Instant>,
     grace: Duration,
-}
-
-#[derive(Deserialize)]
-struct Line<T> {
-    r#type: Kind,
-    object: T,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-enum Kind {
-    Added,
-    Modified,
-    Deleted,
-    Bookmark,
-    Error,
 }
 
 impl<T: Versioned + DeserializeOwned> Watcher<T> {
@@ -165,7 +169,7 @@ impl<T: Versioned + DeserializeOwned> Watcher<T> {
             State::Listing(pager) => {
                 // While every watch is listing, as at start-up, nothing else would notice a dead connection.
                 let sent = Instant::now();
-                let page = timeout(self.grace * LIST_GRACES, pager.next(&self.client)).await;
+                let page = timeout(self.grace * LIST_GRACES, pager.next_with(&self.client, self.protobuf)).await;
                 let version = pager.version();
                 let page = page.map_err(|_| self.on_silence(sent))??.unwrap_or_default();
                 self.failing_since = None;
@@ -192,13 +196,14 @@ impl<T: Versioned + DeserializeOwned> Watcher<T> {
             }
             State::Disconnected => {
                 let request = self.query.watch_request().param("allowWatchBookmarks", "true");
+                let request = if self.protobuf.is_some() { request.protobuf() } else { request };
                 let request = request.param("timeoutSeconds", &TERM.as_secs().to_string());
                 let (request, sent) = (request.param("resourceVersion", &self.version.to_string()), Instant::now());
                 let answer = timeout(self.grace, self.client.open(request)).await;
                 let (answer, opened) = (answer.map_err(|_| self.on_silence(sent))??, Instant::now());
                 self.failing_since = None;
-                self.state =
-                    State::Watching(Connection { answer, sent, opened, partial_line: Vec::new(), has_spoken: false });
+                self.decoder = WatchDecoder::new(self.protobuf.filter(|_| answer.encoding == Encoding::Protobuf));
+                self.state = State::Watching(Connection { answer, sent, opened, has_spoken: false });
             }
             State::Watching(connection) => {
                 let Connection { sent, opened, has_spoken, .. } = *connection;
@@ -209,11 +214,8 @@ impl<T: Versioned + DeserializeOwned> Watcher<T> {
                     Err(_) => return Err(self.on_silence(sent)),
                     Ok(Err(error)) => return Err(error),
                     Ok(Ok(Some(data))) => {
-                        let carried = std::mem::take(&mut connection.partial_line);
-                        let rest = self.decode_lines(carried, &data)?;
-                        if let State::Watching(connection) = &mut self.state {
-                            (connection.partial_line, connection.has_spoken) = (rest, true);
-                        }
+                        connection.has_spoken = true;
+                        self.on_data(&data)?;
                     }
                     // A proxy that ends every watch at once shows nothing, so that must not count as fresh.
                     Ok(Ok(None)) if !has_spoken && opened.elapsed() < SHORTEST_TERM => {
@@ -258,57 +260,37 @@ impl<T: Versioned + DeserializeOwned> Watcher<T> {
         ApiError::timed_out()
     }
 
-    /// Decodes the lines that `data` completes, and returns the start of the next.
-    fn decode_lines(&mut self, mut lines: Vec<u8>, data: &[u8]) -> Result<Vec<u8>, ApiError> {
-        let (mut start, carried) = (0, lines.len());
-        lines.extend_from_slice(data);
-        for end in memchr::memchr_iter(b'\n', data).map(|offset| carried + offset) {
-            self.decode(&lines[start..end])?;
-            start = end + 1;
+    fn on_data(&mut self, data: &[u8]) -> Result<(), ApiError> {
+        self.decoder.push(data);
+        while let Some(decoded) = self.decoder.next(!self.unreadable.is_empty())? {
+            match decoded {
+                Decoded::Bookmark(version) => self.version = version,
+                Decoded::Change(event, uid) => self.on_change(event, uid.as_deref()),
+            }
         }
-        lines.drain(..start);
         self.failures = 0;
-        self.health.confirm();
-        Ok(lines)
-    }
-
-    fn decode(&mut self, line: &[u8]) -> Result<(), ApiError> {
-        if self.unreadable.is_empty()
-            && let Ok(Line { r#type: kind @ (Kind::Added | Kind::Modified | Kind::Deleted), object }) =
-                serde_json::from_slice(line)
-        {
-            self.on_object(kind, object);
-            return Ok(());
-        }
-        let line = String::from_utf8_lossy(line);
-        let Line { r#type: kind, object } = serde_json::from_str::<Line<&RawValue>>(&line)?;
-        let meta = || serde_json::from_str(object.get()).map(|object: Object| object.metadata);
-        match kind {
-            Kind::Error => return Err(ApiError::Status(serde_json::from_str(object.get())?)),
-            Kind::Bookmark => self.version = meta()?.resource_version,
-            Kind::Added | Kind::Modified | Kind::Deleted => match unreadable::decode(object.get().as_bytes())? {
-                Ok(readable) => {
-                    self.unreadable.remove(&meta()?.uid);
-                    self.on_object(kind, readable);
-                }
-                Err(object) => {
-                    self.version = object.meta.resource_version;
-                    if kind == Kind::Deleted {
-                        self.unreadable.remove(&object.meta.uid);
-                        self.ready.push_back(Event::UnreadableDeleted(object));
-                    } else {
-                        self.on_unreadable(object);
-                    }
-                }
-            },
-        }
         self.health.set_unreadable(self.unreadable.len());
+        self.health.confirm();
         Ok(())
     }
 
-    fn on_object(&mut self, kind: Kind, object: T) {
-        self.version = object.version();
-        self.ready.push_back(if kind == Kind::Deleted { Event::Deleted(object) } else { Event::Applied(object) });
+    fn on_change(&mut self, event: Event<T>, uid: Option<&str>) {
+        match event {
+            Event::Applied(ref object) | Event::Deleted(ref object) => {
+                self.version = object.version();
+                self.unreadable.remove(uid.unwrap_or_default());
+            }
+            Event::UnreadableDeleted(ref object) => {
+                self.version = object.meta.resource_version;
+                self.unreadable.remove(&object.meta.uid);
+            }
+            Event::Unreadable(object) => {
+                self.version = object.meta.resource_version;
+                return self.on_unreadable(object);
+            }
+            Event::Listing | Event::Listed(_) => {}
+        }
+        self.ready.push_back(event);
     }
 
     fn on_unreadable(&mut self, object: Box<Unreadable>) {

@@ -25,7 +25,7 @@ pub(crate) fn hash_label(hash: &str) -> Value {
 /// With `if_unchanged`, the deletion fails if the pod has changed at all since we saw it.
 pub(crate) fn delete_pod(pod: &Pod, if_unchanged: bool) -> Request {
     let preconditions = json!({"uid": pod.key.uid.0, "resourceVersion": if_unchanged.then_some(pod.version)});
-    Request::delete(Resource::PODS, Some(&pod.key.namespace), &pod.name, &preconditions)
+    Request::delete(Resource::PODS, Some(&pod.key.namespace), &pod.name, &preconditions).protobuf()
 }
 
 /// An event on the DaemonSet `name`, from the component `source`.

@@ -1,7 +1,7 @@
 //! Runs the companion reconciler on its watches.
 
 use berth_cluster::lease::LeaderGuard;
-use berth_cluster::{Client, Named, Object, Query, Resource, watch};
+use berth_cluster::{Client, Named, Object, Query, Resource, watch, watch_protobuf};
 use berth_placement::companion::{ENABLED, NAMESPACE_LABEL};
 use futures_util::{Stream, StreamExt, stream};
 
@@ -26,7 +26,7 @@ async fn watches(client: &Client) -> impl Stream<Item = Change> + Unpin + use<> 
     let sets = watch::<Object>(client, Query::all(Resource::DAEMON_SETS).metadata_only());
     stream::select_all([
         policies.boxed(),
-        watch(client, Query::all(Resource::NODES)).map(Change::Node).boxed(),
+        watch_protobuf(client, Query::all(Resource::NODES)).map(Change::Node).boxed(),
         enrolled.map(|event| Change::Enrolled(event.map(|namespace| Named::new(namespace, drop)))).boxed(),
         sets.map(|event| Change::DaemonSet(event.map(|set| set.metadata.into()))).boxed(),
     ])

@@ -1,5 +1,7 @@
 //! A node's name, labels and taints.
 
+use berth_cluster::protobuf::FromProtobuf;
+use berth_cluster::protobuf::placement::NodeMessage;
 use berth_cluster::{Cached, Object, Version, Versioned};
 use berth_placement::{Node, NodeSpec};
 use serde::Deserialize;
@@ -30,5 +32,15 @@ impl Versioned for CachedNode {
 impl From<Object<NodeSpec>> for CachedNode {
     fn from(object: Object<NodeSpec>) -> Self {
         Self { version: object.version(), node: object.into() }
+    }
+}
+
+impl FromProtobuf for CachedNode {
+    type Message = NodeMessage;
+}
+
+impl From<NodeMessage> for CachedNode {
+    fn from(message: NodeMessage) -> Self {
+        Object::<NodeSpec>::from(message).into()
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use berth_cluster::{Cached, Object, Version, Versioned, timestamp};
+use berth_cluster::{Cached, Object, Version, Versioned};
 use berth_placement::daemon::NODE_ANNOTATION;
-use berth_placement::decode::{nullable, required_affinity};
-use berth_placement::{DaemonPlacement, Labels, NodeAffinity, Placement, Toleration};
+use berth_placement::{DaemonPlacement, Labels, Placement};
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::meta::{ControllerRef, HASH_LABEL, Key};
+use super::pod_fields::{ConditionStatus, ConditionType, Phase, PodSpec, PodStatus};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "Object<PodSpec, PodStatus>")]
@@ -30,15 +30,6 @@ pub(crate) struct Pod {
     pub(crate) restarts: u32,
     pub(crate) gate: Option<Gate>,
     pub(crate) placement: DaemonPlacement,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub(crate) enum Phase {
-    Succeeded,
-    Failed,
-    #[default]
-    #[serde(other)]
-    Active,
 }
 
 /// One of our scheduling gates. Its name says what to do with a pod that a crash left behind.
@@ -112,102 +103,6 @@ impl Versioned for Pod {
     fn version(&self) -> Version {
         self.version
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct PodSpec {
-    node_name: Option<String>,
-    #[serde(deserialize_with = "nullable")]
-    node_selector: Labels,
-    #[serde(deserialize_with = "required_affinity")]
-    affinity: Option<NodeAffinity>,
-    #[serde(deserialize_with = "nullable")]
-    tolerations: Vec<Toleration>,
-    #[serde(deserialize_with = "nullable")]
-    scheduling_gates: Vec<SchedulingGate>,
-}
-
-#[derive(Deserialize)]
-struct SchedulingGate {
-    name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct PodStatus {
-    phase: Phase,
-    reason: Option<Box<str>>,
-    #[serde(deserialize_with = "nullable")]
-    init_container_statuses: Vec<ContainerStatus>,
-    #[serde(deserialize_with = "nullable")]
-    container_statuses: Vec<ContainerStatus>,
-    #[serde(deserialize_with = "nullable")]
-    conditions: Vec<PodCondition>,
-}
-
-impl PodStatus {
-    fn restarts(&self) -> u32 {
-        let containers = self.init_container_statuses.iter().chain(&self.container_statuses);
-        containers.map(|container| container.restart_count).max().unwrap_or(0)
-    }
-
-    fn into_problem(self) -> Option<Box<str>> {
-        let is_problem = |own: &PodCondition| match own.r#type {
-            ConditionType::DisruptionTarget => own.status == ConditionStatus::True,
-            ConditionType::PodScheduled => own.status != ConditionStatus::True,
-            ConditionType::Ready | ConditionType::Other => false,
-        };
-        let mut containers = self.init_container_statuses.into_iter().chain(self.container_statuses);
-        self.reason
-            .or_else(|| self.conditions.into_iter().filter(is_problem).find_map(|condition| condition.reason))
-            .or_else(|| containers.find_map(|container| container.state?.waiting?.reason))
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ContainerStatus {
-    restart_count: u32,
-    state: Option<ContainerState>,
-}
-
-#[derive(Deserialize)]
-struct ContainerState {
-    waiting: Option<Waiting>,
-}
-
-#[derive(Deserialize)]
-struct Waiting {
-    reason: Option<Box<str>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct PodCondition {
-    reason: Option<Box<str>>,
-    r#type: ConditionType,
-    status: ConditionStatus,
-    #[serde(deserialize_with = "timestamp")]
-    last_transition_time: Option<Timestamp>,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-enum ConditionType {
-    Ready,
-    PodScheduled,
-    DisruptionTarget,
-    #[default]
-    #[serde(other)]
-    Other,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-enum ConditionStatus {
-    True,
-    #[default]
-    #[serde(other)]
-    Other,
 }
 
 impl From<Object<PodSpec, PodStatus>> for Pod {

@@ -8,7 +8,7 @@ use berth_placement::{DaemonPlacement, HOSTNAME_LABEL, Labels, Node, Placement};
 
 use super::multiset::Multiset;
 use super::rollout_policies::RolloutPolicies;
-use crate::objects::{CachedNode, ControllerRef, DaemonSet, Key, NodeName, Pod, Revision, in_namespace};
+use crate::objects::{CachedNode, ControllerRef, DaemonSet, Key, NodeName, Pod, Revision, Uid, in_namespace};
 
 #[derive(Default)]
 pub(crate) struct Caches {
@@ -18,6 +18,7 @@ pub(crate) struct Caches {
     pub(crate) revisions: Reflector<Revision>,
     pub(crate) rollout_policies: RolloutPolicies,
     hostnames: Multiset,
+    names: Interner<str>,
     labels: Interner<Labels>,
     placements: Interner<Placement>,
 }
@@ -96,23 +97,34 @@ impl Caches {
         self.revisions.amend(key, |revision| Revision { terminating: true, ..revision.clone() })
     }
 
-    /// Makes a pod share its labels and placement with others like it, which is most of its size.
+    /// Makes a pod share what it has in common with others like it, which is most of its size.
     pub(crate) fn intern(&mut self, pod: Pod) -> Pod {
         if !pod.is_relevant() {
             return pod;
         }
-        let placement = DaemonPlacement { shared: self.placements.intern(pod.placement.shared), ..pod.placement };
-        Pod { labels: self.labels.intern(pod.labels), placement, ..pod }
+        let node = pod.placement.node.map(|node| self.names.intern(node));
+        let placement = DaemonPlacement { node, shared: self.placements.intern(pod.placement.shared), ..pod.placement };
+        let controller = match pod.controller {
+            ControllerRef::DaemonSet(Uid(uid)) => ControllerRef::DaemonSet(Uid(self.names.intern(uid))),
+            other => other,
+        };
+        let key = Key { namespace: self.names.intern(pod.key.namespace), ..pod.key };
+        Pod { key, controller, labels: self.labels.intern(pod.labels), placement, ..pod }
     }
 }
 
-#[derive(Default)]
-struct Interner<T> {
+struct Interner<T: ?Sized> {
     values: BTreeSet<Arc<T>>,
     sweep_at: usize,
 }
 
-impl<T: Ord> Interner<T> {
+impl<T: ?Sized> Default for Interner<T> {
+    fn default() -> Self {
+        Self { values: BTreeSet::new(), sweep_at: 0 }
+    }
+}
+
+impl<T: Ord + ?Sized> Interner<T> {
     fn intern(&mut self, value: Arc<T>) -> Arc<T> {
         if let Some(shared) = self.values.get(&value) {
             return Arc::clone(shared);

@@ -33,7 +33,9 @@ impl Call for Task {
     async fn send(&self, client: &Client) -> Result<Reply, ApiError> {
         let request = request(self);
         match &self.action {
-            Action::Probe(_) | Action::CreatePod(_) | Action::EditPod(..) => client.call(request).await.map(Reply::Pod),
+            Action::Probe(_) | Action::CreatePod(_) | Action::EditPod(..) => {
+                client.call_protobuf(request).await.map(Reply::Pod)
+            }
             Action::CreateRevision { .. } | Action::EditRevision(..) => client.call(request).await.map(Reply::Revision),
             Action::GetTemplate(revision) => {
                 let list: RevisionList = client.call(request).await?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_cluster::lease::LeaderGuard;
-use berth_cluster::{Event, Query, Resource, watch, watch_in_batches};
+use berth_cluster::{Event, Query, Resource, watch, watch_in_batches, watch_protobuf};
 use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::watch::Receiver;
 
@@ -86,7 +86,7 @@ pub(super) async fn watches(
         policies.boxed(),
         rollout_policy_io::changes(client).map(Change::RolloutPolicy).boxed(),
         sets.map(Change::DaemonSet).boxed(),
-        watch(client, Query::all(Resource::NODES)).map(Change::Node).boxed(),
+        watch_protobuf(client, Query::all(Resource::NODES)).map(Change::Node).boxed(),
         watch_in_batches(client, Query::all(Resource::PODS), POD_BATCH_INTERVAL).map(Change::Pod).boxed(),
         watch(client, revisions).map(Change::Revision).boxed(),
     ])

@@ -35,7 +35,7 @@ const NAMESPACES: usize = 3;
 const LONGEST_CLEAN_UP: Duration = seconds(2);
 const CANNOT_CHECK: &str = "cannot check for another DaemonSet controller";
 const STANDING_BY: &str = "another DaemonSet controller is running, so Berth is standing by: \
-                           set --controllers=*,-daemonset on every kube-controller-manager";
+                           add -daemonset to the present list in --controllers of every kube-controller-manager";
 
 pub(super) struct StockDetector<'a> {
     runtime: &'a Runtime,
@@ -181,7 +181,9 @@ impl<'a> StockDetector<'a> {
 
     async fn write_check(&self) -> Result<Check, Unwritten> {
         let (client, mut failure) = (&self.runtime.client, Unwritten::NoOwner);
-        for namespace in self.system_namespaces().map(Some).into_iter().chain([None]) {
+        let mut namespaces = Vec::from(self.system_namespaces().map(Some));
+        namespaces.dedup();
+        for namespace in namespaces.into_iter().chain([None]) {
             let mut owners = check::possible_owners(client, namespace).await?;
             owners.sort_by_key(|owner| self.doubted.as_ref().is_some_and(|(doubted, _)| *doubted == owner.namespace));
             for owner in owners.into_iter().take(NAMESPACES).take_while(|_| self.guard.is_valid()) {

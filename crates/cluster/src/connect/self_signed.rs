@@ -5,41 +5,23 @@
 
 use std::sync::Arc;
 
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
-use kube::client::ConfigExt;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tower::{BoxError, ServiceBuilder};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use tower::BoxError;
 
-/// A client for `config`. It is kube's usual one, unless an authority names the server itself.
-pub(crate) fn client(config: kube::Config) -> Result<kube::Client, BoxError> {
+/// Puts this verifier into `tls`, if one of the authorities in `config` names the server itself.
+pub(super) fn allow(config: &kube::Config, tls: &mut ClientConfig) -> Result<(), BoxError> {
     let host = config.tls_server_name.as_deref().or(config.cluster_url.host()).unwrap_or_default();
-    let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).ok();
+    let name = ServerName::try_from(host.trim_matches(['[', ']']));
     let roots: Vec<_> = config.root_cert.iter().flatten().cloned().map(CertificateDer::from).collect();
-    let is_direct = config.proxy_url.is_none() && !config.accept_invalid_certs;
-    let Some(name) = name.filter(|name| is_direct && roots.iter().any(|root| check_name(root, name).is_ok())) else {
-        return Ok(config.try_into()?);
-    };
-
-    let mut tls = config.rustls_client_config()?;
-    tls.dangerous().set_certificate_verifier(Arc::new(Verifier::new(roots)?));
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_connect_timeout(config.connect_timeout);
-    let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    let https = https.with_server_name_resolver(FixedServerNameResolver::new(name)).enable_http1().wrap_connector(tcp);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https));
-    Ok(kube::Client::new(service, config.default_namespace))
+    let is_own_authority = name.is_ok_and(|name| roots.iter().any(|root| check_name(root, &name).is_ok()));
+    if is_own_authority && !config.accept_invalid_certs {
+        tls.dangerous().set_certificate_verifier(Arc::new(Verifier::new(roots)?));
+    }
+    Ok(())
 }
 
 fn check_name(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> Result<(), Error> {

@@ -1,10 +1,17 @@
 //! Finds the cluster as kubectl does, and says plainly when there is none.
 
+mod exec;
+mod kubeconfig;
+mod login;
+mod self_signed;
+mod transport;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use tower::BoxError;
 
+pub(crate) use self::login::{Login, Logins};
 use crate::{ApiError, Client, ErrorKind, Request};
 
 /// Which cluster to use.
@@ -47,14 +54,12 @@ impl Access {
     /// Builds a client without contacting the server.
     pub async fn client(&self) -> Result<Client, ConnectError> {
         let (origin, config) = self.load().await?;
-        let fail = |cause: String| ConnectError::Config { origin: origin.clone(), cause };
+        let fail = |cause: BoxError| ConnectError::Config { origin: origin.clone(), cause: cause.to_string() };
         let mut config = config.map_err(&fail)?;
-        // kube would repeat a POST after a 504, which can make two pods of one.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(10));
         let agent = http::HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
         config.headers.push((http::header::USER_AGENT, agent));
-        Client::new(config).map_err(|error| fail(error.to_string()))
+        let (logins, login) = Logins::start(config).await.map_err(&fail)?;
+        Client::new(logins, login).map_err(fail)
     }
 
     /// Builds a client and checks that the server answers it.
@@ -64,32 +69,22 @@ impl Access {
         Ok(client)
     }
 
-    async fn load(&self) -> Result<(String, Result<kube::Config, String>), ConnectError> {
+    async fn load(&self) -> Result<(String, Result<kube::Config, BoxError>), ConnectError> {
         let listed = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
         let home = std::env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists());
-        let (origin, file) = match (self.kubeconfig.as_ref(), listed, home.as_ref()) {
-            (Some(path), ..) | (None, None, Some(path)) => (path.display().to_string(), Kubeconfig::read_from(path)),
-            (None, Some(paths), _) => (paths.display().to_string(), Kubeconfig::read()),
+        let (origin, files) = match (self.kubeconfig.clone(), listed, home) {
+            (Some(path), ..) | (None, None, Some(path)) => (path.display().to_string(), vec![path]),
+            (None, Some(paths), _) => {
+                let (found, missing): (Vec<_>, _) = std::env::split_paths(&paths).partition(|path| path.exists());
+                // A list may name files that do not exist. If none does, reading one gives the error.
+                (paths.display().to_string(), if found.is_empty() { missing } else { found })
+            }
             (None, None, None) if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
-                let config = kube::Config::incluster().map_err(|error| error.to_string());
-                return Ok(("the pod's service account".into(), config));
+                return Ok(("the pod's service account".into(), kube::Config::incluster().map_err(Into::into)));
             }
             (None, None, None) => return Err(ConnectError::NoCluster),
         };
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = async { kube::Config::from_custom_kubeconfig(file?, &options).await };
-        Ok((format!("kubeconfig {origin}"), config.await.map_err(explain)))
-    }
-}
-
-fn explain(error: KubeconfigError) -> String {
-    match error {
-        KubeconfigError::ReadConfig(error, _) => error.to_string(),
-        // The full message quotes the lines around the fault, which may hold a credential.
-        KubeconfigError::Parse(error) => error.without_snippet().to_string(),
-        KubeconfigError::CurrentContextNotSet => "it has no current context: pass --context".into(),
-        KubeconfigError::LoadContext(name) => format!("it has no context named {name:?}"),
-        other => other.to_string(),
+        Ok((format!("kubeconfig {origin}"), kubeconfig::load(&files, self.context.as_deref()).await))
     }
 }
 
@@ -102,6 +97,12 @@ impl Client {
             // Not 403: a server that is starting forbids everything until it has read its RBAC rules.
             Err(error) if error.kind() == ErrorKind::Unauthorized => Err(ConnectError::Unauthorized(server)),
             Err(ApiError::Transport(cause)) => Err(ConnectError::Unreachable { server, cause }),
+            Err(ApiError::Status(status)) if status.code == 400 && server.starts_with("http:") => {
+                Err(ConnectError::Unreachable {
+                    server,
+                    cause: "the kubeconfig's server needs https:// before it".into(),
+                })
+            }
             Err(error) => Err(ConnectError::Unreachable { server, cause: error.to_string() }),
         }
     }

@@ -1,0 +1,80 @@
+//! Puts kube's layers on a connector, directly or through a proxy. kube's own builder takes no TLS settings of ours.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::Uri;
+use hyper::rt::{Read, Write};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use percent_encoding::percent_decode_str;
+use tower::{BoxError, Service, ServiceBuilder};
+
+use super::Login;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Login {
+    /// A client with no connection yet. It repeats no request, since a POST after a 504 can make two pods of one.
+    pub(crate) fn client(&self) -> Result<kube::Client, BoxError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let Some(proxy) = self.config.proxy_url.clone() else { return self.client_over(tcp) };
+        let credentials = user_and_password(&proxy);
+        match proxy.scheme_str() {
+            Some("socks5" | "socks5h") => {
+                let socks = SocksV5::new(proxy, tcp);
+                self.client_over(credentials.into_iter().fold(socks, |socks, (user, word)| socks.with_auth(user, word)))
+            }
+            Some("http" | "https") => {
+                let to_proxy = HttpsConnectorBuilder::new().with_tls_config(self.tls.clone()).https_or_http();
+                let mut tunnel = Tunnel::new(proxy, to_proxy.enable_http1().wrap_connector(tcp));
+                if let Some((user, password)) = credentials {
+                    let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+                    tunnel = tunnel.with_auth(format!("Basic {encoded}").parse()?);
+                }
+                self.client_over(tunnel)
+            }
+            _ => Err("its proxy must begin with http://, https:// or socks5://".into()),
+        }
+    }
+
+    fn client_over<C>(&self, connector: C) -> Result<kube::Client, BoxError>
+    where
+        C: Service<Uri, Future: Send, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
+        C::Response: Connection + Read + Write + Send + Unpin + 'static,
+    {
+        let mut https = HttpsConnectorBuilder::new().with_tls_config(self.tls.clone()).https_or_http();
+        if let Some(name) = self.config.tls_server_name.clone() {
+            https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+        }
+        let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+        pool.pool_timer(TokioTimer::new());
+        // TRIAL
+        let https = if std::env::var_os("BERTH_H2").is_some() {
+            https.enable_all_versions().wrap_connector(connector)
+        } else {
+            https.enable_http1().wrap_connector(connector)
+        };
+        let service = ServiceBuilder::new()
+            .layer(self.config.base_uri_layer())
+            .option_layer(self.auth.as_ref())
+            .layer(self.config.extra_headers_layer()?)
+            .map_err(BoxError::from)
+            .service(pool.build(https));
+        Ok(kube::Client::new(service, self.config.default_namespace.clone()))
+    }
+}
+
+fn user_and_password(url: &Uri) -> Option<(String, String)> {
+    let (both, _) = url.authority()?.as_str().rsplit_once('@')?;
+    let (user, password) = both.split_once(':').unwrap_or((both, ""));
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    Some((decoded(user), decoded(password)))
+}
