@@ -5,7 +5,7 @@
 //! finding does to kube-apiserver and what it does to Berth are separate questions: the server
 //! starts with a node selector file that it cannot parse and enforces nothing, where [`load`] refuses.
 //!
-//! What is said of kube-apiserver is true of 1.34, and tested against it.
+//! What is said of kube-apiserver is tested against 1.34. Other releases differ as [`Version`] and the list of plugins say.
 
 mod file;
 mod finding;
@@ -16,6 +16,7 @@ mod reference;
 pub mod render;
 mod schema;
 mod top_file;
+mod version;
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +25,8 @@ use berth_placement::admission::ClusterConfig;
 
 pub use finding::{Finding, Severity};
 pub use mounts::Mount;
-pub use plugin::{EnabledAndDisabled, EnabledPlugins, Plugin, UnknownPlugin, plugin_name};
+pub use plugin::{EnabledPlugins, FlagError, Plugin, UnknownPlugin, plugin_name};
+pub use version::Version;
 
 use self::finding::{Findings, Impact};
 use self::mounts::FileSystem;
@@ -45,10 +47,17 @@ pub struct Loaded {
 /// What has been found while reading.
 #[derive(Debug, Default)]
 struct Collected {
+    version: Version,
     config: ClusterConfig,
     files: Vec<PathBuf>,
     references: Vec<Reference>,
     findings: Findings,
+}
+
+impl Collected {
+    fn for_version(version: Version) -> Self {
+        Self { version, ..Self::default() }
+    }
 }
 
 /// Reads the settings of PodNodeSelector and PodTolerationRestriction, passing over other plugins.
@@ -75,7 +84,7 @@ pub fn load_mounted(path: &Path, mounts: &[Mount]) -> Loaded {
 ///
 /// With `mounts`, the server is in a container and sees only those. The error is for a file that cannot be opened.
 pub fn check(path: &Path, enabled: &EnabledPlugins, mounts: &[Mount]) -> Result<Vec<Finding>, Error> {
-    let (file_system, mut collected) = (FileSystem::new(path, mounts), Collected::default());
+    let (file_system, mut collected) = (FileSystem::new(path, mounts), Collected::for_version(enabled.version));
     top_file::read(&file_system, Scope::Server(enabled), &mut collected)?;
     for reference in &collected.references {
         reference.follow(&file_system, &mut collected.findings);

@@ -1,8 +1,11 @@
 //! The admission plugins that kube-apiserver has, and the ten that take configuration.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use berth_manifest::{closest, did_you_mean};
+
+use crate::Version;
 
 /// A plugin that takes configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +23,7 @@ pub enum Plugin {
     ValidatingAdmissionWebhook,
 }
 
-/// The plugins of Kubernetes 1.34 that run unless disabled.
+/// The plugins that run unless disabled.
 const ON_BY_DEFAULT: &[&str] = &[
     "CertificateApproval",
     "CertificateSigning",
@@ -29,11 +32,16 @@ const ON_BY_DEFAULT: &[&str] = &[
     "DefaultIngressClass",
     "DefaultStorageClass",
     "DefaultTolerationSeconds",
+    "JobValidation",
     "LimitRanger",
     "MutatingAdmissionPolicy",
     "MutatingAdmissionWebhook",
     "NamespaceLifecycle",
+    "NodeDeclaredFeatureValidator",
     "PersistentVolumeClaimResize",
+    "PodGroupProtection",
+    "PodGroupWorkloadExists",
+    "PodResizeValidator",
     "PodSecurity",
     "PodTopologyLabels",
     "Priority",
@@ -46,7 +54,7 @@ const ON_BY_DEFAULT: &[&str] = &[
     "ValidatingAdmissionWebhook",
 ];
 
-/// The plugins of Kubernetes 1.34 that run only if enabled.
+/// The plugins that run only if enabled.
 const OFF_BY_DEFAULT: &[&str] = &[
     "AlwaysAdmit",
     "AlwaysDeny",
@@ -63,6 +71,18 @@ const OFF_BY_DEFAULT: &[&str] = &[
     "PodNodeSelector",
     "PodTolerationRestriction",
 ];
+
+/// The releases that have the plugin.
+fn releases_with(name: &str) -> RangeInclusive<Version> {
+    match name {
+        "MutatingAdmissionPolicy" => Version(32)..=Version::NEWEST,
+        "PodTopologyLabels" => Version(33)..=Version::NEWEST,
+        "NodeDeclaredFeatureValidator" => Version(35)..=Version::NEWEST,
+        "PodGroupProtection" | "PodResizeValidator" => Version(36)..=Version::NEWEST,
+        "JobValidation" | "PodGroupWorkloadExists" => Version(36)..=Version(36),
+        _ => Version::OLDEST..=Version::NEWEST,
+    }
+}
 
 impl Plugin {
     /// All of them, by name.
@@ -119,12 +139,22 @@ pub struct EnabledPlugins {
     pub enable: Option<Vec<&'static str>>,
     /// `--disable-admission-plugins`, if it is given.
     pub disable: Option<Vec<&'static str>>,
+    /// The server's release.
+    pub version: Version,
 }
 
 impl EnabledPlugins {
-    /// Refuses a plugin that both flags name, as kube-apiserver does.
-    pub fn validate(&self) -> Result<(), EnabledAndDisabled> {
-        self.disabled().iter().find(|name| self.names(name)).map_or(Ok(()), |name| Err(EnabledAndDisabled(name)))
+    /// Refuses a plugin that both flags name or that the release lacks, as kube-apiserver does.
+    pub fn validate(&self) -> Result<(), FlagError> {
+        if let Some(name) = self.enable.iter().flatten().chain(self.disabled()).find(|name| !self.release_has(name)) {
+            return Err(FlagError::NotInRelease(name, self.version));
+        }
+        let both = self.disabled().iter().find(|name| self.names(name));
+        both.map_or(Ok(()), |name| Err(FlagError::EnabledAndDisabled(name)))
+    }
+
+    pub(crate) fn release_has(&self, name: &str) -> bool {
+        releases_with(name).contains(&self.version)
     }
 
     pub(crate) fn disabled(&self) -> &[&'static str] {
@@ -141,10 +171,16 @@ impl EnabledPlugins {
     }
 }
 
-/// A plugin that is in both lists.
+/// Why kube-apiserver would refuse its two lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0} is both enabled and disabled")]
-pub struct EnabledAndDisabled(&'static str);
+pub enum FlagError {
+    /// A plugin is in both.
+    #[error("{0} is both enabled and disabled")]
+    EnabledAndDisabled(&'static str),
+    /// Only other releases have the plugin.
+    #[error("Kubernetes {1} has no plugin {0}, which came in {since}; pass --kubernetes-version", since = releases_with(.0).start())]
+    NotInRelease(&'static str, Version),
+}
 
 /// A name that no admission plugin has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -154,7 +190,7 @@ pub struct UnknownPlugin {
     pub(crate) suggestion: Option<&'static str>,
 }
 
-/// Checks that kube-apiserver has a plugin of this name.
+/// Checks that some release of kube-apiserver has a plugin of this name.
 pub fn plugin_name(name: &str) -> Result<&'static str, UnknownPlugin> {
     let known = || ON_BY_DEFAULT.iter().chain(OFF_BY_DEFAULT).copied();
     known()

@@ -18,7 +18,7 @@ pub(crate) enum Target {
     Credentials,
     /// A kubeconfig whose current context is used at start-up.
     Backend,
-    /// A folder, which 1.34 does not open.
+    /// A folder of admission objects, which are not checked.
     Manifests,
 }
 

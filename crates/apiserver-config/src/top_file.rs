@@ -118,6 +118,11 @@ impl Reader<'_> {
     fn is_read(&mut self, name: &str, at: Node<'_>) -> bool {
         match self.scope {
             Scope::Placement => Plugin::named(name).is_some_and(Plugin::is_about_placement),
+            Scope::Server(enabled @ EnabledPlugins { version, .. }) if !enabled.release_has(name) => {
+                let message = format!("kube-apiserver {version} has no {name}, and silently ignores this entry");
+                self.findings().add(Impact::InTree, at, message);
+                false
+            }
             Scope::Server(enabled) if enabled.may_run(name) => true,
             Scope::Server(_) => {
                 let message = format!("{name} is not enabled, so these settings have no effect and were not checked");

@@ -22,15 +22,28 @@ pub(crate) struct ServerFlags {
     /// The least severe level to log: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
+    /// How log lines are written
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
     /// How long to wait at start-up for an API server that is down. Later outages are waited out
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     startup_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 impl ServerFlags {
     /// Sends logs to standard error. Dependencies stay silent: their debug lines hold request bodies.
     pub(crate) fn start_logging(&self) {
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
         tracing_subscriber::registry().with(lines).with(Targets::new().with_target("berth", self.log_level)).init();
     }
 

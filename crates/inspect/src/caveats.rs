@@ -20,11 +20,15 @@ impl Model<'_> {
         let has_whitelist = !matches!(rules.toleration_whitelist(), Ok(None));
         if in_tree.settings == scope.settings {
             None
-        } else if !scope.enforcement.is_covered() {
+        } else if !scope.plugins.is_covered() {
             let has_defaults = !matches!((rules.selector(), rules.default_tolerations()), (Ok(None), Ok(None)));
-            let message = format!("namespace {} has rules, but Berth's webhook leaves it out", scope.namespace.name);
+            let message = format!(
+                "namespace {} has rules, but {} leaves it out",
+                scope.namespace.name,
+                self.setup.plugin_runner()
+            );
             (has_whitelist || has_defaults).then(|| Note::new(Code::NamespaceExempt, message).fix(IN_TREE_FIX))
-        } else if has_whitelist && self.setup.published.is_none() {
+        } else if has_whitelist && self.setup.admission_policies.or(self.setup.published).is_none() {
             let refusal =
                 self.admit_pod(&in_tree, workload.pod.clone(), &workload.needs).refusals.into_iter().next()?;
             let message = format!("the in-tree plugins would refuse it: {}", refusal.message);
@@ -37,8 +41,7 @@ impl Model<'_> {
     /// A note for each annotation or cluster default that applies in `scope` only with a plugin that is off.
     pub(crate) fn rules_without_plugin(&self, scope: &Scope) -> Vec<Note> {
         let (setup, own) = (&self.setup, &self.setup.settings);
-        let is_reached = scope.enforcement.is_covered() || setup.flags.in_tree;
-        if !is_reached || (own.node_selector && own.toleration_restriction) {
+        if !scope.plugins.is_covered() || (own.node_selector && own.toleration_restriction) {
             return Vec::new();
         }
         let settings = Settings { node_selector: true, toleration_restriction: true, ..own.clone() };
@@ -52,6 +55,9 @@ impl Model<'_> {
             } else if setup.flags.given.plugins {
                 let fix = format!("add {plugin} to that list, if the API server or Berth's webhook runs it");
                 (format!("--enable-admission-plugins lacks {plugin}"), fix)
+            } else if setup.admission_policies.is_some() {
+                let fix = format!("print and apply the admission policies again with it, or {IN_TREE_FIX}");
+                (format!("Berth's admission policies lack {plugin}"), fix)
             } else {
                 let fix = format!("add it to the chart's webhook.plugins, or {IN_TREE_FIX}");
                 (format!("Berth's webhook runs without {plugin}"), fix)
@@ -64,15 +70,15 @@ impl Model<'_> {
 
     /// What the rules would do to the workload's pods, where they are meant to apply and are not enforced.
     pub(crate) fn if_enforced(&self, scope: &Scope, workload: &Workload) -> Vec<Note> {
-        if scope.enforcement != Enforcement::WarnOnly && scope.idle_policies.is_empty() {
+        if ![scope.enforcement, scope.plugins].contains(&Enforcement::WarnOnly) && scope.idle_policies.is_empty() {
             return Vec::new();
         }
         let enforced = self.enforced_scope(&scope.namespace.name);
         let verdict = enforced.rules().admit(&mut self.pod_of(workload), NamedNode::Unchecked).into_warnings();
         let is_idle = |source: &Source| match source {
-            Source::Policy(_) | Source::Reservations(_) => true,
+            Source::Policy(_) | Source::Reservations(_) => scope.enforcement != Enforcement::Enforced,
             Source::TolerationPlugin => false,
-            _ => !self.setup.flags.in_tree,
+            _ => scope.plugins != Enforcement::Enforced,
         };
         let is_news = |warning: &Warning| match warning {
             Warning::WouldAdd(Addition { source, .. }) => is_idle(source),
@@ -137,6 +143,10 @@ impl Model<'_> {
         }
         if self.setup.mode == Mode::Warn {
             let note = Note::new(Code::NotEnforced, "Berth's webhook only warns, so it changes and refuses nothing");
+            notes.push(note.fix("--enforce shows what enforcing would do"));
+        }
+        if !self.setup.flags.enforce && self.setup.admission_policies.is_some_and(|it| it.enforcement == Mode::Warn) {
+            let note = Note::new(Code::NotEnforced, "Berth's admission policies only warn");
             notes.push(note.fix("--enforce shows what enforcing would do"));
         }
         let is_left_out = |name: &&str| {

@@ -10,6 +10,7 @@ use berth_placement::admission::{
     Added, ClusterConfig, MAX_LIST_LENGTH, NamedNode, Namespace, Pod, Problem, Reason, Rules, SELECTOR_ANNOTATION,
     Settings, Source, Verdict, validate_toleration,
 };
+use berth_placement::admission_policies::Limit;
 use berth_placement::builtin::{self, Needs};
 use berth_placement::installation::usual_groups;
 use berth_placement::policy::{Policy, Reservations};
@@ -25,7 +26,10 @@ use crate::{Addition, Assumptions, Code, Enforcement, Item, Kind, Method, Note, 
 #[derive(Clone, Debug)]
 pub(crate) struct Scope<'a> {
     pub namespace: Cow<'a, Namespace>,
+    /// What the webhook does.
     pub enforcement: Enforcement,
+    /// What becomes of the two plugins' rules, which the API server may apply without the webhook.
+    pub plugins: Enforcement,
     pub settings: Settings,
     config: &'a ClusterConfig,
     pub policies: Vec<Arc<Policy>>,
@@ -37,8 +41,8 @@ pub(crate) struct Scope<'a> {
 /// The configuration is left out: it is the same in every scope, and may be large.
 impl PartialEq for Scope<'_> {
     fn eq(&self, other: &Self) -> bool {
-        (&self.namespace, self.enforcement, &self.policies, &self.idle_policies)
-            == (&other.namespace, other.enforcement, &other.policies, &other.idle_policies)
+        (&self.namespace, self.enforcement, self.plugins, &self.policies, &self.idle_policies)
+            == (&other.namespace, other.enforcement, other.plugins, &other.policies, &other.idle_policies)
             && ([self, other].iter().all(|scope| !scope.reservations.may_bind(&scope.namespace, &scope.policies))
                 || self.reservations == other.reservations)
     }
@@ -110,6 +114,10 @@ impl<'a> Model<'a> {
     pub(crate) fn scope(&self, name: &str) -> Scope<'a> {
         let mut scope = self.enforced_scope(name);
         scope.enforcement = self.setup.enforcement(&scope.namespace);
+        scope.plugins = self.setup.plugin_enforcement(&scope.namespace, scope.enforcement);
+        if scope.plugins != Enforcement::Enforced {
+            (scope.settings.node_selector, scope.settings.toleration_restriction) = (false, false);
+        }
         if scope.enforcement == Enforcement::Enforced {
             return scope;
         }
@@ -117,9 +125,6 @@ impl<'a> Model<'a> {
         if scope.enforcement == Enforcement::Exempt {
             // A policy for every namespace is not meant for one that is exempt by name.
             scope.idle_policies.retain(|policy| !policy.matches(&Namespace::default()));
-        }
-        if !self.setup.flags.in_tree {
-            (scope.settings.node_selector, scope.settings.toleration_restriction) = (false, false);
         }
         scope
     }
@@ -130,17 +135,21 @@ impl<'a> Model<'a> {
         let settings = if flags.in_tree { settings.in_tree() } else { settings.clone() };
         let policies = Policy::matching(self.objects.policies.iter().copied(), &namespace);
         let (idle_policies, reservations) = (Vec::new(), Arc::clone(&self.objects.reservations));
-        Scope { namespace, enforcement: Enforcement::Enforced, settings, config, policies, idle_policies, reservations }
+        let (enforcement, plugins) = (Enforcement::Enforced, Enforcement::Enforced);
+        Scope { namespace, enforcement, plugins, settings, config, policies, idle_policies, reservations }
     }
 
     /// The rules that the operator means to hold: those in force, and those that the webhook only warns of.
     pub(crate) fn intended_scope(&self, name: &str) -> Scope<'a> {
-        match self.scope(name) {
-            Scope { enforcement: enforcement @ Enforcement::WarnOnly, .. } => {
-                Scope { enforcement, ..self.enforced_scope(name) }
-            }
-            scope => scope,
+        let mut scope = self.scope(name);
+        if scope.plugins == Enforcement::WarnOnly {
+            scope.settings = self.setup.settings.clone();
         }
+        if scope.enforcement == Enforcement::WarnOnly {
+            scope.policies = std::mem::take(&mut scope.idle_policies);
+            scope.reservations = Arc::clone(&self.objects.reservations);
+        }
+        scope
     }
 
     /// The workload's pod as the webhook would see it from its real requester.
@@ -166,8 +175,10 @@ impl<'a> Model<'a> {
         if let Some(user) = self.setup.unlisted_controller().filter(|_| !admission.refusals.is_empty())
             && self.run_plugins(&scope, workload.pod.clone(), &workload.needs, Some(workload)).refusals.is_empty()
         {
+            let is_webhook = self.setup.admission_policies.is_none();
+            let how = if is_webhook { "start the webhook" } else { "print and apply the admission policies again" };
             for refusal in &mut admission.refusals {
-                refusal.fix = Some(format!("start the webhook with --daemonset-controller-user={user}"));
+                refusal.fix = Some(format!("{how} with --daemonset-controller-user={user}"));
             }
         }
         if workload.kind == Kind::DaemonSet {
@@ -210,6 +221,7 @@ impl<'a> Model<'a> {
             for addition in additions {
                 collected.add(&Origin::Rule(addition.source), [addition.added]);
             }
+            collected.refusals.extend(self.past_limit(scope, &pod, workload).filter(|_| refusals.is_empty()));
             for reason in refusals {
                 self.add_refusal(reason, workload, &mut collected);
             }
@@ -228,6 +240,14 @@ impl<'a> Model<'a> {
         });
         let (method, extra_selectors) = (Method::Model, Placement::default());
         Admission { method, placement: pod.placement, extra_selectors, additions, refusals, unknowns, warnings }
+    }
+
+    /// The refusal of a pod that the admission policies cannot judge.
+    fn past_limit(&self, scope: &Scope, pod: &Pod, workload: Option<&Workload>) -> Option<Note> {
+        let limit = self.setup.admission_policies.and_then(|_| Limit::of_pod(&scope.rules(), pod))?;
+        // A stored pod got its node from the scheduler.
+        let is_bound = limit == Limit::NodeName && workload.is_none_or(Workload::is_stored_pod);
+        (!is_bound).then(|| Note::new(Code::AdmissionPolicyLimit, limit.to_string()).fix(limit.fix()))
     }
 
     fn run_builtins(&self, pod: &mut Pod, needs: &Needs, collected: &mut Collected) {

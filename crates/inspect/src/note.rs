@@ -40,6 +40,10 @@ pub enum Code {
     DryRunInconclusive,
     /// The in-tree plugins would refuse what Berth's webhook admits.
     InTreeRefuses,
+    /// Berth's admission policies refuse what they cannot judge.
+    AdmissionPolicyLimit,
+    /// A policy matches no namespace.
+    PolicyUnused,
     /// The namespace has rules that the webhook never applies.
     NamespaceExempt,
     /// An annotation or a cluster default belongs to a plugin that is off.

@@ -1,6 +1,7 @@
 //! Who really creates a workload's pods. Rules can go by that user, so a dry run names it to the webhook.
 
 use berth_cluster::PodTemplate;
+use berth_placement::daemon::STOCK_CONTROLLER_USER;
 use berth_placement::installation::REQUESTER_ANNOTATION;
 use serde_json::{Map, Value};
 
@@ -23,9 +24,7 @@ impl Model<'_> {
     pub(crate) fn requester(&self, workload: &Workload) -> Option<&str> {
         let kind = if workload.kind == Kind::Pod { workload.meta.controller_kind()? } else { workload.kind };
         Some(match kind {
-            Kind::DaemonSet => {
-                self.setup.controller_user.unwrap_or("system:serviceaccount:kube-system:daemon-set-controller")
-            }
+            Kind::DaemonSet => self.setup.controller_user.unwrap_or(STOCK_CONTROLLER_USER),
             Kind::StatefulSet => "system:serviceaccount:kube-system:statefulset-controller",
             Kind::Job | Kind::CronJob => "system:serviceaccount:kube-system:job-controller",
             Kind::ReplicationController => "system:serviceaccount:kube-system:replication-controller",

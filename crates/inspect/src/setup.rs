@@ -68,7 +68,7 @@ pub enum Controller {
     Companion,
 }
 
-/// What Berth's webhook does in one namespace.
+/// What Berth's webhook, or its admission policies, do in one namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Enforcement {
@@ -92,6 +92,8 @@ impl Enforcement {
 pub(crate) struct Setup<'a> {
     pub flags: &'a Assumptions,
     pub published: Option<&'a WebhookSettings>,
+    /// The admission policies, if they are what stands in for the two plugins.
+    pub admission_policies: Option<&'a WebhookSettings>,
     pub settings: Settings,
     pub config: &'a ClusterConfig,
     pub coverage: Coverage,
@@ -100,6 +102,8 @@ pub(crate) struct Setup<'a> {
     /// The user that Berth's controller creates daemon pods as, if it places them and has said.
     pub controller_user: Option<&'a str>,
     cover: &'a [String],
+    /// Whether `--enforce` is in effect.
+    enforces: bool,
     /// Whether a webhook is assumed that the cluster is known not to have.
     assumes_webhook: bool,
 }
@@ -108,8 +112,13 @@ impl<'a> Setup<'a> {
     pub(crate) fn new(flags: &'a Assumptions, inventory: &'a Inventory, nodes: &NodeIndex) -> Self {
         let (installation, coverage) = (&inventory.installation, inventory.coverage_today());
         let published = installation.webhook.as_ref();
+        let is_on_trial = |policies: &WebhookSettings| {
+            policies.enforcement == Mode::Warn && published.is_some_and(|webhook| webhook.enforcement == Mode::Enforce)
+        };
+        let admission_policies =
+            installation.admission_policies.as_ref().filter(|it| !flags.in_tree && !is_on_trial(it));
         // The webhook's settings say nothing about plugins that the API server runs.
-        let for_plugins = published.filter(|_| !flags.in_tree);
+        let for_plugins = admission_policies.or(published).filter(|_| !flags.in_tree);
         let has_companion = coverage.hooks().is_some_and(|hooks| hooks.companion)
             && published.is_none_or(|webhook| webhook.companion && webhook.enforcement == Mode::Enforce);
         let controller = flags.controller.unwrap_or_else(|| match (installation.is_taken_over(nodes), has_companion) {
@@ -124,6 +133,7 @@ impl<'a> Setup<'a> {
             assumes_webhook: coverage == Coverage::Unregistered && published.is_none() && !is_previewed,
             flags,
             published,
+            admission_policies,
             settings: for_plugins.map_or_else(|| flags.settings.clone(), |webhook| flags.over(&webhook.settings)),
             config: for_plugins.filter(|_| !flags.given.config).map_or(&flags.config, |webhook| &webhook.config),
             coverage,
@@ -131,6 +141,7 @@ impl<'a> Setup<'a> {
             controller,
             controller_user: lease.and_then(|lease| lease.record.user.as_deref()),
             cover: &[],
+            enforces: false,
         }
     }
 
@@ -139,7 +150,7 @@ impl<'a> Setup<'a> {
         let mode = if self.flags.enforce { Mode::Enforce } else { self.mode };
         let is_absent = coverage == Coverage::Unregistered && self.published.is_none();
         let assumes_webhook = self.assumes_webhook || (is_absent && self.flags.enforce);
-        Self { coverage, mode, cover: &self.flags.cover, assumes_webhook, ..self }
+        Self { coverage, mode, cover: &self.flags.cover, enforces: self.flags.enforce, assumes_webhook, ..self }
     }
 
     /// Where no webhook is known, one with the default registration is assumed: that is what someone
@@ -160,6 +171,22 @@ impl<'a> Setup<'a> {
         }
     }
 
+    /// What becomes of the two plugins' rules in a namespace where the webhook does as `webhook` says.
+    pub(crate) fn plugin_enforcement(&self, Namespace { name, .. }: &Namespace, webhook: Enforcement) -> Enforcement {
+        match self.admission_policies {
+            _ if self.flags.in_tree || self.cover.contains(name) => Enforcement::Enforced,
+            None => webhook,
+            Some(policies) if policies.coverage.hooks().is_some_and(|it| it.exempts(name)) => Enforcement::Exempt,
+            Some(policies) if policies.enforcement == Mode::Warn && !self.enforces => Enforcement::WarnOnly,
+            Some(_) => Enforcement::Enforced,
+        }
+    }
+
+    /// What stands in for the two plugins, for messages.
+    pub(crate) fn plugin_runner(&self) -> &'static str {
+        if self.admission_policies.is_some() { "Berth's admission policy" } else { "Berth's webhook" }
+    }
+
     /// Whether the cluster has no trace of Berth's webhook, and the model stands in for it.
     pub(crate) fn is_not_installed(&self) -> bool {
         self.assumes_webhook
@@ -177,9 +204,9 @@ impl<'a> Setup<'a> {
         }
     }
 
-    /// The user of Berth's controller, if the webhook does not take it for a DaemonSet controller.
+    /// The user of Berth's controller, if the webhook or the admission policies do not take it for a DaemonSet controller.
     pub(crate) fn unlisted_controller(&self) -> Option<&'a str> {
-        let listed = &self.published?.daemon_set_controllers;
+        let listed = &self.admission_policies.or(self.published)?.daemon_set_controllers;
         self.controller_user.filter(|user| !listed.iter().any(|listed| listed == user))
     }
 }

@@ -7,6 +7,10 @@ use crate::{Effect, NodeAffinity, Placement, Toleration};
 
 /// The DaemonSet that earlier releases of Berth's controller kept, to find out whether another one runs.
 pub const CANARY: &str = "berth-canary";
+/// The user that the stock DaemonSet controller creates pods as.
+pub const STOCK_CONTROLLER_USER: &str = "system:serviceaccount:kube-system:daemon-set-controller";
+/// Every stock controller is this user where they have no service accounts of their own.
+pub const CONTROLLER_MANAGER_USER: &str = "system:kube-controller-manager";
 /// The pod annotation in which Berth's controller names the node that a pod was made for.
 pub const NODE_ANNOTATION: &str = "berth.dev/node";
 

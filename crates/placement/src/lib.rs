@@ -10,10 +10,12 @@
 
 mod adjustment;
 pub mod admission;
+pub mod admission_policies;
 mod affinity;
 mod amount;
 pub mod builtin;
 pub mod companion;
+mod crd;
 pub mod daemon;
 pub mod decode;
 mod eligibility;

@@ -28,6 +28,7 @@ impl<'a> ValueSet<'a> {
                 self.only = Some(values.filter(|value| self.allows(value)).collect());
                 self.is_required = true;
             }
+            Operator::NotIn if self.except.is_empty() => self.except = values.collect(),
             Operator::NotIn => self.except.extend(values),
             Operator::Exists | Operator::Gt | Operator::Lt => self.is_required = true,
             Operator::DoesNotExist => self.only = Some(BTreeSet::new()),
@@ -42,6 +43,11 @@ impl<'a> ValueSet<'a> {
     /// Every value that is allowed, unless there is no end to them.
     pub(crate) fn listed(&self) -> Option<impl Iterator<Item = &'a str>> {
         Some(self.only.as_ref()?.difference(&self.except).copied())
+    }
+
+    /// The values that are ruled out by name, in order.
+    pub(crate) fn excluded(&self) -> impl Iterator<Item = &'a str> {
+        self.except.iter().copied()
     }
 
     /// Whether the label must be present, with a value that `accepts` takes.

@@ -35,7 +35,7 @@ use std::time::Duration;
 use berth_cluster::monitor::Readiness;
 use berth_cluster::rbac::Permission;
 use berth_cluster::shutdown::Shutdown;
-use berth_cluster::{Client, Resource};
+use berth_cluster::{Client, Request, Resource};
 use berth_placement::admission::Settings;
 use berth_placement::installation::{NAMESPACE, SETTINGS_NAME};
 use berth_placement::policy::Mode;
@@ -74,6 +74,8 @@ pub struct Options {
     pub companion: bool,
     /// How long to go on taking new connections once asked to stop.
     pub shutdown_delay: Duration,
+    /// The API server's minor version, such as 34, once it is known.
+    pub server_minor: Option<u32>,
 }
 
 /// Why the webhook cannot start.
@@ -141,6 +143,13 @@ impl Webhook {
     /// Takes `user` for a DaemonSet controller too.
     pub fn add_daemon_set_controller(&mut self, user: String) {
         self.options.daemon_set_controllers.push(user);
+    }
+
+    /// Asks the API server for its version, on which a pod's QoS class can depend.
+    pub async fn read_server_version(&mut self, client: &Client) {
+        let version = client.call::<serde_json::Value>(Request::path("/version")).await.unwrap_or_default();
+        // A managed cluster's may read "34+".
+        self.options.server_minor = version["minor"].as_str().and_then(|it| it.trim_end_matches('+').parse().ok());
     }
 
     /// Serves until `shutdown`, then finishes the reviews in progress.

@@ -5,6 +5,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use berth_placement::admission::AnnotationKey;
+use berth_placement::installation::Hooks;
 use berth_placement::policy::REQUESTER_ANNOTATION;
 use serde_json::{Value, json};
 
@@ -73,12 +74,14 @@ impl Registration {
             mutating.extend(crate::companion::manifests::hooks(self));
         }
 
+        // A binding trusts a pod's record of its requester, and a write to the status could forge that.
+        let updated: &[_] = if self.bindings { &["pods", "pods/status"] } else { &["pods"] };
         // Creates have a hook of their own, so that the API server evaluates no condition for them.
         let mut validating = vec![
             hook("validate-pods", Route::Validate, &["CREATE"], &["pods"]),
             Hook {
                 condition: Some(("placement-changes", pod_placement_changes())),
-                ..hook("validate-pod-updates", Route::Validate, &["UPDATE"], &["pods"])
+                ..hook("validate-pod-updates", Route::Validate, &["UPDATE"], updated)
             },
             Hook {
                 condition: Some(("labels-or-placement-annotations-change", namespace_rules_change())),
@@ -114,9 +117,6 @@ impl Registration {
     }
 
     pub(crate) fn render(&self, hook: Hook) -> Value {
-        let mut exempt: Vec<_> = self.exempt_namespaces.iter().map(String::as_str).chain(["kube-system"]).collect();
-        exempt.sort_unstable();
-        exempt.dedup();
         let url = format!("{}{}", self.url.trim_end_matches('/'), hook.route.path());
         let mut rendered = json!({
             "name": format!("{}.berth.dev", hook.name),
@@ -125,9 +125,7 @@ impl Registration {
             "failurePolicy": self.failure_policy,
             "sideEffects": "None",
             "timeoutSeconds": 10,
-            // The API server sets this label itself, so no tenant can claim an exemption.
-            "namespaceSelector":
-                {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt}]},
+            "namespaceSelector": Hooks::exempting(&self.exempt_namespaces),
             "rules":
                 [{"apiGroups": [""], "apiVersions": ["v1"], "operations": hook.operations, "resources": hook.resources}],
         });
@@ -139,7 +137,9 @@ impl Registration {
 }
 
 fn configuration(kind: &str, hooks: &[Value]) -> Value {
-    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": NAME}, "webhooks": hooks})
+    // AKS would otherwise exempt every namespace that has a certain label, which a tenant can set.
+    let metadata = json!({"name": NAME, "annotations": {"admissions.enforcer/disabled": "true"}});
+    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": hooks})
 }
 
 fn pod_placement_changes() -> String {

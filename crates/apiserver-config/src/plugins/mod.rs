@@ -13,7 +13,7 @@ use berth_manifest::Node;
 use super::file::{File, Parsed};
 use super::finding::Impact;
 use super::schema::{Decoder, Kind, Type, has_kind};
-use super::{Collected, Plugin};
+use super::{Collected, Plugin, Version};
 
 /// How a plugin reads its settings.
 struct Format {
@@ -87,12 +87,13 @@ impl Plugin {
         }
     }
 
-    /// The policy plugins of 1.34 never look at their settings, so no fault in those stops it.
+    /// The policy plugins of earlier releases never look at their settings, so no fault in those stops the server.
     fn warn_only_if_unread(self, collected: &mut Collected, read: impl FnOnce(&mut Collected)) {
-        if !matches!(self, Self::MutatingAdmissionPolicy | Self::ValidatingAdmissionPolicy) {
+        let is_policy = matches!(self, Self::MutatingAdmissionPolicy | Self::ValidatingAdmissionPolicy);
+        if !is_policy || collected.version >= Version::STATIC_MANIFESTS {
             return read(collected);
         }
-        let mut unread = Collected::default();
+        let mut unread = Collected::for_version(collected.version);
         read(&mut unread);
         collected.references.append(&mut unread.references);
         collected.findings.add_unread(unread.findings);

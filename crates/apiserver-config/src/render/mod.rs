@@ -21,7 +21,7 @@ use self::value::Value;
 use self::variables::Variables;
 use super::finding::Impact;
 use super::reference::Reference;
-use super::{Collected, EnabledPlugins, Plugin, top_file};
+use super::{Collected, EnabledPlugins, Plugin, Version, top_file};
 use berth_manifest::Source;
 use berth_manifest::{Error, Location, printable, yaml};
 
@@ -118,7 +118,7 @@ pub fn render(request: &Request) -> Result<Rendered, Diagnostic> {
     let (mut files, mut entries, mut references) = (Vec::new(), Vec::new(), Vec::new());
     for plugin in Plugin::ALL.into_iter().filter(|plugin| enabled.names(plugin.name())) {
         let document = settings::document(plugin, &variables)?;
-        references.extend(validate(plugin, &document, &mut warnings)?);
+        references.extend(validate(plugin, enabled.version, &document, &mut warnings)?);
         let place = match request.layout {
             Layout::Inline => ("configuration", document),
             Layout::Files => {
@@ -145,10 +145,15 @@ fn file(name: String, document: &Value) -> Result<RenderedFile, Diagnostic> {
 }
 
 /// Reads `document` as the plugin would, and returns the files that it names.
-fn validate(plugin: Plugin, document: &Value, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Reference>, Diagnostic> {
+fn validate(
+    plugin: Plugin,
+    version: Version,
+    document: &Value,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Vec<Reference>, Diagnostic> {
     let (json, origins) = document.to_traced_json();
     let source = Source::parse(plugin.name(), json)?;
-    let mut collected = Collected::default();
+    let mut collected = Collected::for_version(version);
     source.documents().for_each(|node| plugin.read(node, &mut collected));
     for (impact, finding) in collected.findings.into_list() {
         let origin = finding.location.line.and_then(|line| *origins.get(line - 1)?);

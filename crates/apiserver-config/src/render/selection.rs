@@ -27,8 +27,13 @@ pub(super) fn enabled_plugins(
         return Err(Diagnostic::new(format!("no plugin is enabled; use --enable-admission-plugins, or set {ENABLE}")));
     }
     let disable = list(flags.disable.as_deref(), DISABLE, variables, warnings)?;
-    let enabled = EnabledPlugins { enable: Some(enable), disable: Some(disable) };
-    enabled.validate().map_err(|both| Diagnostic::new(both.to_string()))?;
+    let enabled = EnabledPlugins { enable: Some(enable), disable: Some(disable), version: flags.version };
+    enabled.validate().map_err(|error| Diagnostic::new(error.to_string()))?;
+    if !enabled.names("NodeRestriction") {
+        let message = "NodeRestriction is not enabled: this list replaces kubeadm's own, so kubelets could edit any \
+                       node and pod; add it to the list";
+        warnings.push(Diagnostic::new(message));
+    }
     Ok(enabled)
 }
 

@@ -28,8 +28,6 @@ pub struct Folders {
 pub struct ServerSetup {
     extra_args: Vec<Argument>,
     extra_volumes: Vec<Volume>,
-    #[serde(skip)]
-    drops_node_restriction: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -74,7 +72,6 @@ impl ServerSetup {
                 .map(|(name, value)| Argument { name, value })
                 .collect(),
             extra_volumes: Vec::new(),
-            drops_node_restriction: !enabled.names("NodeRestriction"),
         };
         setup.mount(host, container, PathType::Directory);
         for Reference { target, path, .. } in references {
@@ -106,9 +103,6 @@ impl ServerSetup {
         let mut comments = vec!["kube-apiserver flags, with the path inside its container:".to_owned()];
         comments.extend(self.extra_args.iter().map(|Argument { name, value }| format!("  --{name}={value}")));
         comments.push("The same for kubeadm's ClusterConfiguration (kubeadm.k8s.io/v1beta4), with the mounts.".into());
-        if self.drops_node_restriction {
-            comments.push("This list replaces kubeadm's own, NodeRestriction: enable that too, to keep it.".into());
-        }
         let mut text: String = comments.iter().flat_map(|line| ["# ".into(), printable(line), "\n".into()]).collect();
         text.push_str(&yaml::to_string(&ClusterConfiguration { api_server: self })?);
         Ok(text)

@@ -8,18 +8,19 @@ use crate::plugin_name;
 const PREFIX: &str = "kube_apiserver_admission_plugins";
 
 /// In `files`, `@` stands for [`PREFIX`]. Messages name the files `0.yml`, `1.yml` and so on.
+/// The warning about NodeRestriction, which nearly every case would have, is left out.
 fn run(plugins: &str, files: &[&str], layout: Layout) -> Result<(Rendered, Vec<String>), String> {
     let folder = tempfile::tempdir().unwrap();
     let variables: Vec<_> = (0..files.len()).map(|index| folder.path().join(format!("{index}.yml"))).collect();
     variables.iter().zip(files).for_each(|(path, text)| fs::write(path, text.replace('@', PREFIX)).unwrap());
     let enable = (!plugins.is_empty()).then(|| plugins.split(',').map(|name| plugin_name(name).unwrap()).collect());
-    let enabled = EnabledPlugins { enable, disable: None };
+    let enabled = EnabledPlugins { enable, ..EnabledPlugins::default() };
     let show = |diagnostic: &Diagnostic| {
         diagnostic.to_string().replace(&format!("{}/", folder.path().display()), "").replace(PREFIX, "@")
     };
     let rendered =
         render(&Request { enabled, variables, layout, folders: Folders::default() }).map_err(|e| show(&e))?;
-    let warnings = rendered.warnings.iter().map(show).collect();
+    let warnings = rendered.warnings.iter().map(show).filter(|it| !it.starts_with("NodeRestriction is")).collect();
     Ok((rendered, warnings))
 }
 

@@ -18,7 +18,7 @@ use crate::{Outcome, flags};
   # See what would change. This stores nothing, so it is safe on any cluster.
   berth controller --mode observe
 
-  # Take over, once kube-controller-manager runs with --controllers=*,-daemonset.
+  # Take over, once -daemonset is added to the present list in kube-controller-manager's --controllers.
   berth controller --mode takeover
 
   # On a managed cluster, for namespaces labelled berth.dev/companion=enabled.

@@ -3,15 +3,20 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use berth_placement::admission_policies::{self, ApiVersion};
+use berth_placement::installation::WebhookSettings;
 use berth_webhook::companion::manifests::prober_policy;
 use berth_webhook::manifests::{FailurePolicy, Registration, ca_bundle};
 use clap::builder::NonEmptyStringValueParser;
+use serde_json::Value;
 
+use super::rule_flags::PluginFlags;
 use crate::{Outcome, flags};
 
 const EXAMPLES: &str = "\
 Examples:
   berth manifests crds | kubectl apply -f -
+  berth manifests admission-policies --exempt-namespace calico-system | kubectl apply -f -
   berth manifests webhooks --url https://berth.example:8443 --ca-file ca.crt \\
     --exempt-namespace calico-system | kubectl apply -f -";
 
@@ -29,6 +34,47 @@ enum Manifest {
     Crds,
     /// Print the webhook configurations for a `berth webhook` that runs outside the cluster
     Webhooks(Webhooks),
+    /// Print admission policies that do the work of PodNodeSelector and PodTolerationRestriction, with nothing to run
+    AdmissionPolicies(AdmissionPolicies),
+}
+
+#[derive(clap::Args)]
+struct AdmissionPolicies {
+    /// The version in which the cluster serves MutatingAdmissionPolicies
+    #[arg(long, value_enum, value_name = "VERSION", default_value = "v1")]
+    api_version: PolicyVersion,
+    /// Leave this namespace out, as kube-system always is. Repeatable
+    #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = flags::namespace)]
+    exempt_namespace: Vec<String>,
+    #[command(flatten)]
+    plugins: PluginFlags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum PolicyVersion {
+    /// Kubernetes 1.36 and later
+    V1,
+    /// Kubernetes 1.34 and 1.35, with a feature gate
+    V1beta1,
+}
+
+impl AdmissionPolicies {
+    fn objects(self) -> anyhow::Result<Vec<Value>> {
+        let Self { api_version, exempt_namespace, plugins } = self;
+        let mut settings = WebhookSettings { settings: plugins.settings(), ..WebhookSettings::default() };
+        (settings.enforcement, settings.daemon_set_controllers) =
+            (plugins.enforcement, plugins.daemonset_controller_user);
+        if let Some(file) = &plugins.admission_control_config_file {
+            let loaded = berth_apiserver_config::load_mounted(file, &plugins.mounts);
+            loaded.warnings.iter().try_for_each(|warning| writeln!(std::io::stderr(), "warning: {warning}"))?;
+            settings.config = loaded.config?;
+        }
+        let version = match api_version {
+            PolicyVersion::V1 => ApiVersion::V1,
+            PolicyVersion::V1beta1 => ApiVersion::V1beta1,
+        };
+        Ok(admission_policies::objects(settings, &exempt_namespace, version)?.into())
+    }
 }
 
 #[derive(clap::Args)]
@@ -68,6 +114,7 @@ fn url(text: &str) -> Result<String, &'static str> {
 pub(crate) fn run(args: Args) -> anyhow::Result<Outcome> {
     let objects = match args.manifest {
         Manifest::Crds => vec![berth_placement::policy::definition(), berth_placement::rollout::definition()],
+        Manifest::AdmissionPolicies(flags) => flags.objects()?,
         Manifest::Webhooks(flags) => Registration {
             url: flags.url,
             ca_bundle: ca_bundle(&flags.ca_file)?,

@@ -8,6 +8,7 @@ pub(crate) mod manifests;
 pub(crate) mod preflight;
 pub(crate) mod release;
 pub(crate) mod rollout;
+mod rule_flags;
 mod stages;
 mod terminal;
 mod tls;

@@ -36,8 +36,9 @@ pub(super) fn check(model: &Model, workloads: &[&Workload]) -> (Vec<Finding>, Ve
     let note = |Finding { object, message, fix, .. }| {
         Note::new(Code::NamespaceNotExempt, format!("{object}: {message}")).fix(fix)
     };
+    let needs_no_webhook = model.setup.flags.in_tree || model.setup.admission_policies.is_some();
     match &model.setup.coverage {
-        Coverage::Unknown | Coverage::Unregistered if model.setup.flags.in_tree => (Vec::new(), Vec::new()),
+        Coverage::Unknown | Coverage::Unregistered if needs_no_webhook => (Vec::new(), Vec::new()),
         Coverage::Unknown => (findings(model, workloads), Vec::new()),
         Coverage::Registered(hooks) if hooks.fails_closed => (findings(model, workloads), Vec::new()),
         _ => (Vec::new(), findings(model, workloads).into_iter().map(note).collect()),

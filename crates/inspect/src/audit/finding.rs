@@ -23,6 +23,10 @@ pub enum Check {
     PolicyNotEnforced,
     /// A label can take a namespace or a pod out of the webhook's sight.
     WebhookBypassable,
+    /// One of the objects of `berth manifests admission-policies` does not exist.
+    AdmissionPolicyMissing,
+    /// The admission policies cannot read an annotation.
+    AdmissionPolicyLimit,
     /// A DaemonSet has pods for nodes that they can never run on.
     StrandedPods,
     /// A DaemonSet has no pod for an eligible node.
@@ -59,7 +63,7 @@ pub enum Check {
 
 impl Check {
     /// Those that can be ignored: all but [`Self::Unreadable`].
-    pub const IGNORABLE: [Self; 21] = [
+    pub const IGNORABLE: [Self; 23] = [
         Self::StrandedPods,
         Self::MissingPods,
         Self::WebhookDown,
@@ -81,6 +85,8 @@ impl Check {
         Self::NamespaceNotExempt,
         Self::StartupTaintNotTolerated,
         Self::DeniesOnlyEmptyValue,
+        Self::AdmissionPolicyMissing,
+        Self::AdmissionPolicyLimit,
     ];
 }
 

@@ -103,12 +103,22 @@ pub(super) fn coverage(model: &Model, only: Option<&str>) -> Vec<Finding> {
 fn bypassable(hooks: &Hooks) -> impl Iterator<Item = Finding> {
     let by_namespace = (some_of(hooks.editable_namespace_labels(), 5), "namespaceSelector", "edits a namespace");
     let by_pod = (some_of(hooks.pod_labels(), 5), "objectSelector", "creates a pod");
-    [by_namespace, by_pod].into_iter().filter(|(keys, ..)| !keys.is_empty()).map(|(keys, selector, act)| {
-        let message = format!("its {selector} goes by the label {keys}, so whoever {act} can escape every rule");
-        let fix = "select namespaces by name alone; on AKS, annotate both configurations with \
+    let by_labels =
+        [by_namespace, by_pod].into_iter().filter(|(keys, ..)| !keys.is_empty()).map(|(keys, selector, act)| {
+            let message = format!("its {selector} goes by the label {keys}, so whoever {act} can escape every rule");
+            let fix = "select namespaces by name alone; on AKS, annotate both configurations with \
                    admissions.enforcer/disabled=true";
-        Check::WebhookBypassable.warning(&configuration(), message, fix)
-    })
+            Check::WebhookBypassable.warning(&configuration(), message, fix)
+        });
+    by_labels.chain(hooks.pod_conditions.iter().map(|name| {
+        let message =
+            format!("its match condition {name} reads the pod, so whoever creates a pod may escape every rule");
+        Check::WebhookBypassable.warning(
+            &configuration(),
+            message,
+            "go by request.userInfo or the namespace's name alone",
+        )
+    }))
 }
 
 fn policies_not_enforced(model: &Model, only: Option<&str>) -> Vec<Finding> {

@@ -2,6 +2,7 @@
 //!
 //! Pods pass through one at a time and are not kept, so memory grows with the findings and not with the cluster.
 
+mod admission_policies;
 mod controller;
 mod critical;
 mod daemon_sets;
@@ -76,6 +77,10 @@ pub async fn audit(inputs: &Inputs<'_>, ignored: &[Check]) -> Result<Audit, Erro
     }
     let admitted = workloads::admit_all(inputs.cluster, &today, &model, &workloads, !findings.is_empty()).await;
 
+    if let Some(cluster) = inputs.cluster {
+        findings.extend(admission_policies::missing_part(cluster, &model).await);
+    }
+
     let owners = Owners::new(&workloads);
     let (mut daemon_sets, mut pods) = (DaemonSets::new(&model, &admitted), Pods::new(&model, &owners));
     let mut rollouts = Rollouts::new(&model, &owners, inputs.cluster.map(|_| Timestamp::now()));
@@ -105,7 +110,8 @@ pub async fn audit(inputs: &Inputs<'_>, ignored: &[Check]) -> Result<Audit, Erro
     notes.extend(missing_objects.map(MissingObjects::notes).unwrap_or_default());
 
     let (critical, advice) = critical::check(&model, &workloads);
-    findings.extend(critical);
+    let (unsupported, switching_advice) = admission_policies::annotations(&model, only);
+    findings.extend(critical.into_iter().chain(unsupported));
     findings.extend(installation::coverage(&model, only));
     findings.extend(controller::check(inputs.cluster, &model, &workloads).await);
     findings.extend(rules::check(&model, only));
@@ -117,13 +123,17 @@ pub async fn audit(inputs: &Inputs<'_>, ignored: &[Check]) -> Result<Audit, Erro
     findings.extend(pods.findings());
     findings.retain(|finding| !ignored.contains(&finding.code));
     if findings.iter().any(|finding| finding.code == Check::NoNodeSatisfies) {
-        findings.extend(inventory.pools.unreadable.iter().map(unreadable_finding));
+        findings.extend(inventory.pools.unreadable.iter().map(|it| unreadable_finding(it, only)));
     }
-    findings.extend(inventory.unreadable.iter().chain(&unreadable_pods).map(unreadable_finding));
+    findings.extend(inventory.unreadable.iter().chain(&unreadable_pods).map(|it| unreadable_finding(it, only)));
     findings.sort();
     notes.extend(model.dry_run_note());
     let complete = notes.is_empty() && !findings.iter().any(|finding| finding.code == Check::Unreadable);
     notes.extend(advice.into_iter().filter(|_| !ignored.contains(&Check::NamespaceNotExempt)));
+    notes.extend(switching_advice.into_iter().filter(|_| !ignored.contains(&Check::AdmissionPolicyLimit)));
+    if only.is_none() && inventory.has_all(Resource::NAMESPACES) {
+        notes.extend(rules::unused_policies(&model));
+    }
     Ok(Audit {
         api_version: API_VERSION,
         kind: "Audit",
@@ -169,8 +179,9 @@ fn is_audited(workload: &Workload) -> bool {
         && !workload.is_canary()
 }
 
-fn unreadable_finding(unreadable: &Unreadable) -> Finding {
+fn unreadable_finding(unreadable: &Unreadable, only: Option<&str>) -> Finding {
     let resource = unreadable.resource.to_string();
-    let fix = format!("audit again with the RBAC permission to list {resource}; -n narrows an audit to one namespace");
+    let narrower = if only.is_some() { "" } else { "; -n narrows an audit to one namespace" };
+    let fix = format!("audit again with the RBAC permission to list {resource}{narrower}");
     Check::Unreadable.warning(&Subject::new(None, "APIResource", &resource), Note::from(unreadable).message, fix)
 }

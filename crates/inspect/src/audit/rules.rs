@@ -9,7 +9,7 @@ use berth_placement::policy::{Mode, Policy};
 
 use super::{Check, Finding, Subject};
 use crate::model::{Model, Scope};
-use crate::{Enforcement, Item, Note, policy_slips, pools, some_of};
+use crate::{Code, Enforcement, Item, Note, policy_slips, pools, some_of};
 
 const NO_NODE_FIX: &str =
     "label a node or correct the rule, unless an autoscaler that Berth cannot see adds such nodes";
@@ -20,7 +20,7 @@ pub(super) fn check(model: &Model, only: Option<&str>) -> Vec<Finding> {
         let (scope, subject) = (model.intended_scope(name), Subject::new(None, "Namespace", name));
         findings.extend(annotations(model, &scope, &subject));
         findings.extend(unread(model, &scope, &subject));
-        let only_warns = scope.enforcement == Enforcement::WarnOnly && !model.setup.flags.in_tree;
+        let only_warns = scope.plugins == Enforcement::WarnOnly;
         findings.extend(
             bare_pod(model, &scope, &subject)
                 .into_iter()
@@ -53,6 +53,17 @@ pub(super) fn check(model: &Model, only: Option<&str>) -> Vec<Finding> {
     findings
 }
 
+/// A policy may come before its namespaces, so this is no finding. More often a name or a label is misspelled.
+pub(super) fn unused_policies(model: &Model) -> Vec<Note> {
+    let namespaces = &model.objects.namespaces;
+    let is_unused = |policy: &&&Arc<Policy>| !namespaces.values().any(|namespace| policy.matches(namespace));
+    let note = |policy: &&Arc<Policy>| {
+        Note::new(Code::PolicyUnused, format!("{} matches no namespace", policy.source()))
+            .fix("check its namespaces and namespaceSelector")
+    };
+    model.objects.policies.iter().filter(is_unused).map(note).collect()
+}
+
 /// Whether neither a node nor a pool passes the selectors of `placement`.
 fn selects_none(model: &Model, placement: &Placement) -> bool {
     model.nodes.selected(placement).is_empty() && pools::selected(&model.objects.pools, placement).is_empty()
@@ -83,8 +94,8 @@ fn annotations(model: &Model, scope: &Scope, subject: &Subject) -> Vec<Finding> 
 fn unread(model: &Model, scope: &Scope, subject: &Subject) -> Vec<Finding> {
     let finding = |note: Note| Check::IgnoredAnnotation.warning(subject, note.message, note.fix.unwrap_or_default());
     let mut findings: Vec<_> = model.rules_without_plugin(scope).into_iter().map(finding).collect();
-    let is_left_out = scope.enforcement == Enforcement::NotCovered && model.setup.coverage.hooks().is_some();
-    if is_left_out && !model.setup.flags.in_tree {
+    let is_left_out = scope.plugins == Enforcement::NotCovered && model.setup.coverage.hooks().is_some();
+    if is_left_out {
         let name = &subject.name;
         let is_read = |key: &&String| {
             AnnotationKey::ALL.iter().any(|known| known.name == *key && known.is_read(&model.setup.settings))

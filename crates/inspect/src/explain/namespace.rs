@@ -29,6 +29,9 @@ pub struct NamespaceExplanation {
     pub name: String,
     /// What Berth's webhook does there, or `None` if that is not known.
     pub enforcement: Option<Enforcement>,
+    /// What Berth's admission policies do there, if they are installed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admission_policies: Option<Enforcement>,
     /// The rules of the two plugins, enforced or not.
     pub rules: Vec<PluginRule>,
     /// The policies that match it, enforced or not.
@@ -117,6 +120,7 @@ pub async fn explain_namespace(inputs: &Inputs<'_>, name: &str) -> Result<Namesp
         controller: if model.follows_admission(pod) { model.setup.controller } else { Controller::Stock },
         name: name.to_owned(),
         enforcement,
+        admission_policies: model.setup.admission_policies.map(|_| model.scope(name).plugins),
         rules: plugin_rules(&scope),
         policies: scope.policies.iter().map(|policy| policy_rule(policy)).collect(),
         pod: planner.describe(pod, &model.admit(pod)).await,

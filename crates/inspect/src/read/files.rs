@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use berth_cluster::Resource;
 use berth_manifest::text::STDIN;
 use berth_manifest::{Error, Source, Subfolders};
 
@@ -10,6 +11,13 @@ use super::objects::Object;
 use super::pools::{MachineTemplates, PoolKind};
 use super::{ExistingPod, Inventory, Json, Workload, embedded, kustomize, rollout_policy};
 use crate::Kind;
+
+/// The groups and kinds of the objects that hold Berth's settings and state.
+const PUBLISHED_IN: [(&str, &str); 3] = [
+    ("", "ConfigMap"),
+    (Resource::LEASES.group, "Lease"),
+    (Resource::VALIDATING_POLICIES.group, "ValidatingAdmissionPolicy"),
+];
 
 /// The contents of every `-f` and `-k`.
 #[derive(Debug, Default)]
@@ -78,7 +86,7 @@ impl Files {
                 pools.push((kind, object));
             } else if group == MachineTemplates::GROUP {
                 machine_templates.add(name, &object, default_namespace);
-            } else if matches!((group, name), ("", "ConfigMap") | ("coordination.k8s.io", "Lease")) {
+            } else if PUBLISHED_IN.contains(&(group, name)) {
                 inventory.installation.add(&object);
             } else {
                 check_kind(&object)?;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_cluster::{ApiError, ErrorKind, Query, Refusal, Request, Resource, dry_run, timestamp};
+use berth_placement::admission_policies::{self, SETTINGS_ANNOTATION};
 use berth_placement::decode::nullable;
 use berth_placement::installation::{
     ControllerRecord, ControllerState, Coverage, FormatError, LEASE_ANNOTATION, LEASE_NAME, NAMESPACE, NamespaceRules,
@@ -28,6 +29,8 @@ const DUMP_SPREAD: SignedDuration = SignedDuration::from_mins(10);
 #[derive(Debug, Default)]
 pub(crate) struct Installation {
     pub webhook: Option<WebhookSettings>,
+    /// What `berth manifests admission-policies` was given.
+    pub admission_policies: Option<WebhookSettings>,
     pub controller: Option<ControllerLease>,
     /// The namespaces whose policies the webhook has told.
     pub told: BTreeSet<String>,
@@ -48,7 +51,7 @@ pub(crate) struct ControllerLease {
     duration: SignedDuration,
 }
 
-/// Either of the two objects that Berth publishes in.
+/// Any of the objects that Berth publishes in.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Carrier {
@@ -77,34 +80,36 @@ struct LeaseSpec {
 }
 
 impl Installation {
-    /// Takes a ConfigMap or a Lease, and passes over any but Berth's.
+    /// Takes a ConfigMap, a Lease or a ValidatingAdmissionPolicy, and passes over any but Berth's.
     pub(super) fn add(&mut self, json: &impl Json) {
         let Some(Carrier { metadata, data, spec }) = json.decode().ok() else { return };
         self.saw_time(spec.renew_time);
         match (metadata.namespace.as_str(), metadata.name.as_str()) {
             (NAMESPACE, SETTINGS_NAME) => {
                 let Some(text) = data.get(SETTINGS_KEY) else { return };
-                self.webhook = self.usable(SETTINGS_NAME, WebhookSettings::decode(text));
+                self.webhook = self.usable(&format!("{NAMESPACE}/{SETTINGS_NAME}"), WebhookSettings::decode(text));
+            }
+            ("", name @ admission_policies::NAME) => {
+                let Some(text) = metadata.annotations.get(SETTINGS_ANNOTATION) else { return };
+                let place = format!("ValidatingAdmissionPolicy {name}");
+                self.admission_policies = self.usable(&place, WebhookSettings::decode(text));
             }
             (NAMESPACE, LEASE_NAME) => {
                 let (Some(text), Some(renewed)) = (metadata.annotations.get(LEASE_ANNOTATION), spec.renew_time) else {
                     return;
                 };
                 let duration = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into());
-                let record = self.usable(LEASE_NAME, ControllerRecord::decode(text));
+                let record = self.usable(&format!("{NAMESPACE}/{LEASE_NAME}"), ControllerRecord::decode(text));
                 self.controller = record.map(|record| ControllerLease { record, renewed, duration });
             }
             _ => {}
         }
     }
 
-    fn usable<T>(&mut self, name: &str, decoded: Result<T, FormatError>) -> Option<T> {
+    fn usable<T>(&mut self, place: &str, decoded: Result<T, FormatError>) -> Option<T> {
         let note = |error| {
-            Note::new(
-                Code::SettingsUnreadable,
-                format!("what Berth published in {NAMESPACE}/{name} is not used: {error}"),
-            )
-            .fix("use the release of this command that the cluster runs")
+            Note::new(Code::SettingsUnreadable, format!("what Berth published in {place} is not used: {error}"))
+                .fix("use the release of this command that the cluster runs")
         };
         decoded.map_err(|error| self.notes.push(note(error))).ok()
     }
@@ -160,8 +165,12 @@ pub(crate) enum QueryResult {
 impl Reader<'_> {
     /// Reads what Berth has published. Where RBAC hides that or the policies, it asks the webhook about the `needed` namespaces.
     pub(super) async fn installation(&self, inventory: &mut Inventory, needed: &BTreeSet<String>) -> Result<(), Error> {
-        for (resource, name) in [(Resource::CONFIG_MAPS, SETTINGS_NAME), (Resource::LEASES, LEASE_NAME)] {
-            match self.client.call::<Box<RawValue>>(Request::get(resource, Some(NAMESPACE), name)).await {
+        for (resource, namespace, name) in [
+            (Resource::CONFIG_MAPS, Some(NAMESPACE), SETTINGS_NAME),
+            (Resource::LEASES, Some(NAMESPACE), LEASE_NAME),
+            (Resource::VALIDATING_POLICIES, None, admission_policies::NAME),
+        ] {
+            match self.client.call::<Box<RawValue>>(Request::get(resource, namespace, name)).await {
                 Ok(raw) => inventory.installation.add(&raw),
                 Err(error) if error.is_not_found() || matches!(error.kind(), ErrorKind::Refused(_)) => {}
                 Err(error) => return Err(Error::Cluster(resource, error)),

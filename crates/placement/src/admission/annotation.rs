@@ -23,7 +23,9 @@ pub enum Subject {
 }
 
 impl Subject {
-    pub(super) fn is_enabled(self, settings: &Settings) -> bool {
+    pub(crate) const ALL: [Self; 3] = [Self::NodeSelector, Self::DefaultTolerations, Self::TolerationWhitelist];
+
+    pub(crate) fn is_enabled(self, settings: &Settings) -> bool {
         if self == Self::NodeSelector { settings.node_selector } else { settings.toleration_restriction }
     }
 }

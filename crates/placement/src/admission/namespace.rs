@@ -75,6 +75,11 @@ impl Namespace {
         self.annotations.iter().find(|found| found.key.subject == subject && found.key.is_read(settings))
     }
 
+    /// The key and the text of that annotation.
+    pub(crate) fn effective_text(&self, subject: Subject, settings: &Settings) -> Option<(&'static str, &str)> {
+        self.effective(subject, settings).map(|found| (found.key.name, found.text.as_str()))
+    }
+
     /// Warnings about annotations that look as if they applied, and do not.
     pub(super) fn ignored_annotations(&self, settings: &Settings) -> impl Iterator<Item = Warning> {
         self.annotations.iter().filter(|found| found.key.subject.is_enabled(settings)).filter_map(|found| {

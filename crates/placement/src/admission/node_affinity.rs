@@ -192,7 +192,7 @@ fn avoid(
         Some(affinity) => affinity.non_empty_terms().take(MAX_LIST_LENGTH).map(imposed_on).collect(),
         None => [Vec::new()].into(),
     };
-    let (mut reached, mut reaching) = (BTreeSet::new(), BTreeSet::new());
+    let (mut reached, mut reaching) = (Vec::new(), BTreeSet::new());
     for requirements in &kinds {
         let pairs = closed.within_reach(&NodeClass::new(selector, requirements));
         reaching.extend((!pairs.is_empty()).then_some(requirements));
@@ -201,6 +201,8 @@ fn avoid(
     if reached.is_empty() {
         return Ok(None);
     }
+    reached.sort_unstable();
+    reached.dedup();
     let (source, limit) = (closed.source(reached.iter().copied()), closed.avoiding(reached));
     let needs_it = |term: &Term| !limit.is_part_of(term) && reaching.contains(&imposed_on(term));
     if affinity.as_ref().is_some_and(|affinity| !affinity.non_empty_terms().any(needs_it)) {

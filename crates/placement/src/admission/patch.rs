@@ -95,7 +95,7 @@ impl Patch {
         }
         match before.affinity_parent {
             _ if kinds == json!({}) => {}
-            AffinityParent::Spec => self.add("/spec/affinity", json!({"nodeAffinity": kinds})),
+            AffinityParent::Spec => self.add("/spec/affinity", Value::from_iter([("nodeAffinity", kinds)])),
             _ => self.add(NODE_AFFINITY, kinds),
         }
     }

@@ -35,6 +35,8 @@ pub struct Pod {
     /// The preferred node affinity.
     pub preferences: Vec<Preference>,
     pub(super) affinity_parent: AffinityParent,
+    /// Whether only an empty `spec.resources` makes it BestEffort.
+    pub(super) has_hidden_requests: bool,
 }
 
 /// The innermost object that exists on the way to the node affinity.
@@ -51,6 +53,11 @@ impl Pod {
         self.labels = labels;
         self.requester_record = annotations.get(REQUESTER_ANNOTATION).cloned();
         self.requester = Requester::recorded(self.requester_record.as_deref(), daemon_set);
+    }
+
+    /// Lets the containers decide the QoS class although `spec.resources` is there and empty, as Kubernetes 1.37 does.
+    pub fn ignore_empty_resources(&mut self) {
+        self.best_effort &= !self.has_hidden_requests;
     }
 
     /// Takes `status.qosClass`, unless empty, over what the spec implies, as Kubernetes does.
@@ -85,12 +92,10 @@ struct Spec {
 
 impl From<Spec> for Pod {
     fn from(spec: Spec) -> Self {
-        let best_effort = if let Some(pod_level) = &spec.resources {
-            !pod_level.claims_any()
-        } else {
-            let containers = spec.containers.iter().chain(&spec.init_containers).flatten();
-            !containers.filter_map(|container| container.resources.as_ref()).any(Resources::claims_any)
-        };
+        let containers = spec.containers.iter().chain(&spec.init_containers).flatten();
+        let containers_claim = containers.filter_map(|it| it.resources.as_ref()).any(Resources::claims_any);
+        let best_effort = !spec.resources.as_ref().map_or(containers_claim, Resources::claims_any);
+        let has_hidden_requests = containers_claim && spec.resources.is_some_and(|own| own.amounts().next().is_none());
         let (affinity_parent, kinds) = match spec.affinity {
             None => (AffinityParent::Spec, NodeAffinityKinds::default()),
             Some(Affinity { node_affinity: None }) => (AffinityParent::Affinity, NodeAffinityKinds::default()),
@@ -114,6 +119,7 @@ impl From<Spec> for Pod {
             has_annotations: false,
             preferences: kinds.preferred,
             affinity_parent,
+            has_hidden_requests,
         }
     }
 }
@@ -150,9 +156,12 @@ struct Resources {
 }
 
 impl Resources {
+    fn amounts(&self) -> impl Iterator<Item = Quantity> {
+        self.requests.iter().chain(&self.limits).flat_map(|amounts| [amounts.cpu, amounts.memory]).flatten()
+    }
+
     fn claims_any(&self) -> bool {
-        let amounts = self.requests.iter().chain(&self.limits);
-        amounts.flat_map(|amounts| [amounts.cpu, amounts.memory]).any(|amount| amount == Some(Quantity::Positive))
+        self.amounts().any(|amount| amount == Quantity::Positive)
     }
 }
 

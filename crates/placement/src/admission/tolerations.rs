@@ -27,7 +27,7 @@ pub(crate) fn merge_tolerations<'a>(
 }
 
 /// What PodTolerationRestriction gives every pod that is not BestEffort.
-pub(super) fn memory_pressure() -> Toleration {
+pub(crate) fn memory_pressure() -> Toleration {
     Toleration::exists(MEMORY_PRESSURE, Effect::NoSchedule)
 }
 

@@ -1,5 +1,7 @@
 //! Which pods the API server sends to Berth's webhook, as its MutatingWebhookConfiguration says.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::admission::Namespace;
@@ -36,6 +38,9 @@ pub struct Hooks {
     pub companion: bool,
     /// The Service that is called, unless a URL is.
     pub service: Option<ServiceName>,
+    /// The names of the match conditions that go by the pod, and so by what its author writes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pod_conditions: Vec<String>,
 }
 
 /// A Service.
@@ -59,6 +64,9 @@ impl Coverage {
                 fails_closed: hook.failure_policy.as_deref() != Some("Ignore"),
                 companion: own.iter().any(|hook| hook.sees("daemonsets")),
                 service: hook.client_config.service.clone(),
+                pod_conditions: (hook.match_conditions.iter().filter(|it| it.expression.contains("object")))
+                    .map(|condition| condition.name.clone())
+                    .collect(),
             })
         })
     }
@@ -86,6 +94,13 @@ impl Coverage {
 }
 
 impl Hooks {
+    /// The selector of every namespace but `kube-system` and those named. No tenant can claim such an exemption.
+    pub fn exempting(namespaces: &[String]) -> LabelSelector {
+        let names: BTreeSet<_> = namespaces.iter().map(String::as_str).chain(["kube-system"]).collect();
+        let others = Requirement::new(NAME_LABEL, Operator::NotIn, &Vec::from_iter(names));
+        LabelSelector { match_expressions: vec![others], ..LabelSelector::default() }
+    }
+
     /// Whether the namespace is left out by name, as `kube-system` always is.
     pub fn exempts(&self, namespace: &str) -> bool {
         let names_it = |Requirement { key, operator, values }: &Requirement| {
@@ -133,6 +148,14 @@ pub struct Hook {
     client_config: ClientConfig,
     #[serde(deserialize_with = "nullable")]
     rules: Vec<HookRule>,
+    #[serde(deserialize_with = "nullable")]
+    match_conditions: Vec<MatchCondition>,
+}
+
+#[derive(Debug, Deserialize)]
+struct MatchCondition {
+    name: String,
+    expression: String,
 }
 
 #[derive(Debug, Default, Deserialize)]

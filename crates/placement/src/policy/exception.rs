@@ -21,7 +21,7 @@ pub struct Exception {
     /// DaemonSets, each as NAMESPACE/NAME. It holds for the pods that a DaemonSet controller creates for them.
     /// Whoever may create or edit a DaemonSet of that name gains the exception.
     #[serde(deserialize_with = "nullable", skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(max = 317), pattern(super::crd::DAEMON_SET_PATTERN)))]
+    #[schemars(length(max = 64), inner(length(max = 317), pattern(crate::crd::DAEMON_SET_PATTERN)))]
     pub daemon_sets: Vec<String>,
     /// Users, as the API server authenticates them. It holds for the pods that they create themselves,
     /// and not for those of their Deployments or Jobs.
@@ -35,7 +35,7 @@ pub struct Exception {
     /// When the exception ends, such as 2027-01-31T00:00:00Z. Without it, never. A DaemonSet then follows as after
     /// any change of policy, and other pods run on.
     #[serde(deserialize_with = "expiry", skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>", extend("format" = "date-time", "pattern" = super::crd::TIME_PATTERN))]
+    #[schemars(with = "Option<String>", extend("format" = "date-time", "pattern" = crate::crd::TIME_PATTERN))]
     pub expires: Option<Timestamp>,
     /// Why the exception exists, for whoever reads the policy.
     #[serde(skip_serializing_if = "Option::is_none")]

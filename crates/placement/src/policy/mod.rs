@@ -70,7 +70,12 @@ impl Policy {
 
     /// Whether an exception names `requester` at the time `now`, for a pod in `namespace`.
     pub fn excepts(&self, requester: &Requester, namespace: &str, now: Timestamp) -> bool {
-        self.spec.exceptions.iter().any(|exception| now < exception.end() && exception.names(requester, namespace))
+        self.exception_end(requester, namespace).is_some_and(|end| now < end)
+    }
+
+    /// When the last exception that names `requester` ends or has ended, if one does.
+    pub fn exception_end(&self, requester: &Requester, namespace: &str) -> Option<Timestamp> {
+        self.spec.exceptions.iter().filter(|exception| exception.names(requester, namespace)).map(Exception::end).max()
     }
 
     /// `nodes` and `nodesAnyOf` as node affinities, all of which a node must meet.

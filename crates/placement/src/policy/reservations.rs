@@ -151,7 +151,11 @@ impl<'a> ClosedNodes<'a> {
     fn closed(&self, key: &str, value: &str) -> Option<Pair<'a>> {
         let (key, values) = self.reservations.holders.get_key_value(key)?;
         let (value, holders) = values.get_key_value(value)?;
-        (!self.is_own(key, value) && holders.iter().any(|holder| (self.binds)(holder))).then_some((key, value))
+        self.is_closed((key, value), holders).then_some((key, value))
+    }
+
+    fn is_closed(&self, (key, value): Pair<'_>, holders: &[Arc<Policy>]) -> bool {
+        !self.is_own(key, value) && holders.iter().any(|holder| (self.binds)(holder))
     }
 
     fn is_own(&self, key: &str, value: &str) -> bool {
@@ -177,11 +181,17 @@ impl<'a> ClosedNodes<'a> {
         }
         for (key, reserved) in &self.reservations.holders {
             let values = class.values(key);
-            let closed = |value| self.closed(key, value);
-            match values.listed() {
-                Some(listed) => pairs.extend(listed.filter_map(closed)),
-                None => {
-                    pairs.extend(reserved.keys().map(String::as_str).filter(|it| values.allows(it)).filter_map(closed));
+            if let Some(listed) = values.listed() {
+                pairs.extend(listed.filter_map(|value| self.closed(key, value)));
+                continue;
+            }
+            // Both are sorted, and there may be thousands of each.
+            let mut excluded = values.excluded().peekable();
+            for (value, holders) in reserved {
+                let pair = (key.as_str(), value.as_str());
+                while excluded.next_if(|next| *next < pair.1).is_some() {}
+                if excluded.peek() != Some(&pair.1) && self.is_closed(pair, holders) {
+                    pairs.push(pair);
                 }
             }
         }

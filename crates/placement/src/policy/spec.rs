@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Exception;
-use super::crd::{KEY_PATTERN, VALUE_PATTERN};
 use crate::admission::tolerations::{is_listed, overlap};
+use crate::crd::{KEY_PATTERN, VALUE_PATTERN};
 use crate::decode::nullable;
 use crate::{LabelSelector, Toleration};
 

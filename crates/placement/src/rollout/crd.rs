@@ -1,4 +1,4 @@
-//! The RolloutPolicy CRD. Every list and string is bounded, or the API server would find the CEL rules too costly.
+//! The RolloutPolicy CRD.
 
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
@@ -6,49 +6,26 @@ use serde_json::{Value, json};
 use super::policy::{MOST_STAGES, REMAINING};
 use super::status::State;
 use crate::LabelSelector;
-
-const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+use crate::crd::{DNS_LABEL_PATTERN, Definition, rule};
 
 /// The RolloutPolicy CRD.
 pub fn definition() -> Value {
-    let column = |name, r#type, path| json!({"name": name, "type": r#type, "jsonPath": path});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "rolloutpolicies.placement.berth.dev"},
-        "spec": {
-            "group": "placement.berth.dev",
-            "scope": "Cluster",
-            "names": {
-                "kind": "RolloutPolicy",
-                "listKind": "RolloutPolicyList",
-                "plural": "rolloutpolicies",
-                "singular": "rolloutpolicy",
-                "categories": ["berth"],
-            },
-            "versions": [{
-                "name": "v1alpha1",
-                "served": true,
-                "storage": true,
-                "subresources": {"status": {}},
-                "additionalPrinterColumns": [
-                    column("DaemonSets", "integer", ".status.matchedDaemonSets"),
-                    column("In-Progress", "integer", ".status.inProgress"),
-                    column("Waiting", "integer", ".status.waiting"),
-                    column("Failed", "integer", ".status.failed"),
-                    column("Overridden", "integer", ".status.overridden"),
-                    column("Age", "date", ".metadata.creationTimestamp"),
-                ],
-                "schema": {"openAPIV3Schema": {
-                    "description": "A RolloutPolicy has a DaemonSet's new template reach its nodes in stages, and \
-                        stops it in the stage where it fails. It needs Berth's controller in takeover mode.",
-                    "type": "object",
-                    "required": ["spec"],
-                    "properties": {"spec": spec(), "status": status()},
-                }},
-            }],
-        },
-    })
+    Definition {
+        kind: "RolloutPolicy",
+        plural: "rolloutpolicies",
+        description: "A RolloutPolicy has a DaemonSet's new template reach its nodes in stages, and stops it in \
+                      the stage where it fails. It needs Berth's controller in takeover mode.",
+        columns: &[
+            ["DaemonSets", "integer", ".status.matchedDaemonSets"],
+            ["In-Progress", "integer", ".status.inProgress"],
+            ["Waiting", "integer", ".status.waiting"],
+            ["Failed", "integer", ".status.failed"],
+            ["Overridden", "integer", ".status.overridden"],
+        ],
+        spec: spec(),
+        status: status(),
+    }
+    .into_crd()
 }
 
 fn spec() -> Value {
@@ -65,7 +42,7 @@ fn spec() -> Value {
                 "description": "The DaemonSets' namespaces, by name. They need not exist yet.",
                 "type": "array",
                 "maxItems": 1024,
-                "items": {"type": "string", "maxLength": 63, "pattern": DNS_LABEL},
+                "items": {"type": "string", "maxLength": 63, "pattern": DNS_LABEL_PATTERN},
             },
             "namespaceSelector": selector("Further namespaces, by label. The empty selector matches all of them."),
             "names": {
@@ -113,7 +90,7 @@ fn stages() -> Value {
             "type": "object",
             "required": ["name"],
             "properties": {
-                "name": {"description": "The stage's name.", "type": "string", "maxLength": 63, "pattern": DNS_LABEL},
+                "name": {"description": "The stage's name.", "type": "string", "maxLength": 63, "pattern": DNS_LABEL_PATTERN},
                 "nodes": selector("The nodes to choose from, by label. Without it, any eligible node will do."),
                 "count": {
                     "description": "How many to take of the eligible nodes that match and that no earlier stage \
@@ -213,8 +190,4 @@ fn duration(description: &str, default: &str) -> Value {
         "pattern": "^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,6}s)?$",
         "default": default,
     })
-}
-
-fn rule(rule: &str, message: &str) -> Value {
-    json!({"rule": rule, "message": message})
 }

@@ -3,14 +3,15 @@
 use berth_cluster::{Request, Resource};
 use berth_placement::Owner;
 use berth_placement::admission::{NamedNode, Pod, Problem, Verdict, Warning};
+use berth_placement::daemon::{CONTROLLER_MANAGER_USER, STOCK_CONTROLLER_USER};
 use berth_placement::policy::{Mode, Requester};
+use jiff::Timestamp;
 
 use super::Admitter;
 use crate::review::{Binding, Decision, Failure, PodObject, Review, WorkloadName};
 
-const STOCK_CONTROLLER: &str = "system:serviceaccount:kube-system:daemon-set-controller";
-/// Every stock controller is this user where they have no service accounts of their own.
-const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
+/// The first minor version of Kubernetes in which an empty `spec.resources` does not make a pod BestEffort.
+const IGNORES_EMPTY_RESOURCES: u32 = 37;
 
 type PodReview<'a> = Review<'a, PodObject>;
 
@@ -21,8 +22,8 @@ impl Admitter {
         let original = self.pod(review, object);
         let mut mutated = original.clone();
         let verdict = snapshot.rules().mutate(&mut mutated);
-        let hint = (is_daemon_pod && !original.from_daemon_set_controller).then(|| controller_hint(review, &verdict));
-        Ok(Decision { patch: original.patch_to(&mutated), hint: hint.flatten(), workload, ..verdict.into() })
+        let hint = self.hint(review, &original, is_daemon_pod, &verdict);
+        Ok(Decision { patch: original.patch_to(&mutated), hint, workload, ..verdict.into() })
     }
 
     pub(super) async fn validate_pod(&self, review: &PodReview<'_>, object: PodObject) -> Result<Decision, Failure> {
@@ -41,8 +42,7 @@ impl Admitter {
             // The mutating hook sent no patch, only warnings of what it would add, so the pod has yet to be mutated.
             Mode::Warn => Verdict { additions: Vec::new(), ..rules.admit(&mut pod, node) },
         };
-        let hint = (is_daemon_pod && !pod.from_daemon_set_controller).then(|| controller_hint(review, &verdict));
-        Ok(Decision { hint: hint.flatten(), workload, ..verdict.into() })
+        Ok(Decision { hint: self.hint(review, &pod, is_daemon_pod, &verdict), workload, ..verdict.into() })
     }
 
     pub(super) async fn validate_pod_update(
@@ -81,10 +81,26 @@ impl Admitter {
         Ok(Decision { workload, ..rules.validate_binding(name, node.as_deref(), &pod).into() })
     }
 
-    fn pod(&self, review: &PodReview<'_>, object: PodObject) -> Pod {
+    /// What the requester may not know about a refusal.
+    fn hint(&self, review: &PodReview<'_>, pod: &Pod, is_daemon_pod: bool, verdict: &Verdict) -> Option<String> {
+        let expired = |name: &String| {
+            let end = self.cache.read().policies.get(name)?.policy.exception_end(&pod.requester, &review.namespace)?;
+            (end <= Timestamp::now()).then(|| format!("The exception in PlacementPolicy {name} expired at {end}"))
+        };
+        let for_controller =
+            (is_daemon_pod && !pod.from_daemon_set_controller).then(|| controller_hint(review, verdict));
+        for_controller
+            .flatten()
+            .or_else(|| verdict.refusals.iter().flat_map(|it| it.source.policies()).find_map(expired))
+    }
+
+    fn pod(&self, review: &PodReview<'_>, mut object: PodObject) -> Pod {
+        if self.options.server_minor >= Some(IGNORES_EMPTY_RESOURCES) {
+            object.spec.ignore_empty_resources();
+        }
         let name = &*review.user_info.username;
-        let from_controller = name == STOCK_CONTROLLER
-            || (name == CONTROLLER_MANAGER && object.has_daemon_set_owner())
+        let from_controller = name == STOCK_CONTROLLER_USER
+            || (name == CONTROLLER_MANAGER_USER && object.has_daemon_set_owner())
             || self.options.daemon_set_controllers.iter().any(|listed| listed == name);
         // Companion mode probes a DaemonSet before it is stored, when it cannot be an owner yet.
         let probed = || object.name().rsplit_once('-').filter(|_| review.dry_run && object.owners().is_empty());

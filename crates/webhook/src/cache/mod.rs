@@ -7,12 +7,15 @@ use std::convert::Infallible;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
-use berth_cluster::{ApiError, Client, Named, Object, Query, Reflector, Request, Resource, Unreadable, watch};
+use berth_cluster::{
+    ApiError, Client, Event, Named, Object, Query, Reflector, Request, Resource, Unreadable, watch, watch_protobuf,
+};
 use berth_placement::admission::Namespace;
 use berth_placement::installation::Coverage;
 use berth_placement::policy::Policy;
 use berth_placement::{Node, NodeSpec};
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio::sync::watch::{Receiver, Sender};
@@ -105,12 +108,13 @@ impl Cache {
 
     /// Runs the watches.
     pub(crate) async fn follow(self: Arc<Self>, coverage: Receiver<Coverage>) -> Infallible {
-        let namespaces = Query::all(Resource::NAMESPACES).metadata_only();
-        let policies = Query::all(Resource::PLACEMENT_POLICIES).optional(CRD_POLL);
+        let namespaces = watch(&self.client, Query::all(Resource::NAMESPACES).metadata_only());
+        let nodes = watch_protobuf(&self.client, Query::all(Resource::NODES));
+        let policies = watch(&self.client, Query::all(Resource::PLACEMENT_POLICIES).optional(CRD_POLL));
         // An unreadable namespace or node is left out, so that a review looks it up and fails with the cause.
         tokio::select! {
             never = self.reflect(namespaces, parse_namespace, |_| None, State::set_namespace) => never,
-            never = self.reflect(Query::all(Resource::NODES), |node: Object<NodeSpec>| node.into(), |_| None, State::set_node) => never,
+            never = self.reflect(nodes, |node: Object<NodeSpec>| node.into(), |_| None, State::set_node) => never,
             never = self.reflect(policies, policy::parse, |object| Some(policy::stand_in(object)), State::set_policy) => never,
             never = self.copy(coverage) => never,
         }
@@ -128,15 +132,11 @@ impl Cache {
     /// Keeps one collection in the state. During a relist, the old entries go on being served.
     async fn reflect<Spec, Status, T>(
         &self,
-        query: Query,
+        mut events: BoxStream<'static, Event<Object<Spec, Status>>>,
         parse: fn(Object<Spec, Status>) -> T,
         stand_in: fn(Unreadable) -> Option<T>,
         set: fn(&mut State, String, Option<Arc<T>>) -> bool,
-    ) -> Infallible
-    where
-        Object<Spec, Status>: DeserializeOwned + Send + 'static,
-    {
-        let mut events = watch::<Object<Spec, Status>>(&self.client, query);
+    ) -> Infallible {
         let (mut reflector, mut has_listed) = (Reflector::default(), false);
         while let Some(event) = events.next().await {
             let event = event.map(|object| Named::new(object, |object| Some(Arc::new(parse(object)))));
@@ -154,6 +154,8 @@ impl Cache {
             if reflector.is_synced() && !std::mem::replace(&mut has_listed, true) {
                 self.listed.send_modify(|listed| *listed += 1);
             }
+            // Reviews share this thread, and must not wait for a whole page of a list.
+            tokio::task::coop::consume_budget().await;
         }
         std::future::pending().await
     }

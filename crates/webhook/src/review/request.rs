@@ -80,7 +80,8 @@ impl<T> Review<'_, T> {
     /// What the review is about.
     pub(crate) fn subject(&self) -> Subject {
         match (&*self.resource.group, &*self.resource.resource, &*self.sub_resource) {
-            ("", "pods", "") => Subject::Pod,
+            // A write to its status can change its annotations too.
+            ("", "pods", "" | "status") => Subject::Pod,
             ("", "pods", "binding") | ("", "bindings", "") => Subject::Binding,
             // Its subresources can change labels and annotations too.
             ("", "namespaces", _) => Subject::Namespace,
@@ -194,7 +195,7 @@ impl User<'_> {
 pub(crate) struct PodObject {
     #[serde(default, deserialize_with = "nullable")]
     metadata: PodMeta,
-    spec: Pod,
+    pub(crate) spec: Pod,
     #[serde(default, deserialize_with = "nullable")]
     status: PodStatus,
 }

@@ -81,7 +81,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Outcome> {
             let verdict = if report.starts { "would start" } else { "would not start" };
             let assumed = if enabled.enable.is_none() { ", if each plugin with an entry is enabled" } else { "" };
             let (errors, warnings) = (count(errors, "error"), count(warnings, "warning"));
-            writeln!(stdout, "kube-apiserver 1.34 {verdict}{assumed}: {errors}, {warnings}.")
+            writeln!(stdout, "kube-apiserver {} {verdict}{assumed}: {errors}, {warnings}.", enabled.version)
         }),
     };
     allow_closed_pipe(printed)?;

@@ -3,7 +3,7 @@
 mod check;
 mod render;
 
-use berth_apiserver_config::EnabledPlugins;
+use berth_apiserver_config::{EnabledPlugins, Version};
 
 use crate::Outcome;
 
@@ -20,7 +20,7 @@ enum Command {
     Check(check::Args),
 }
 
-/// kube-apiserver's own two flags.
+/// kube-apiserver's own two flags, and its release.
 #[derive(clap::Args)]
 struct PluginFlags {
     /// The plugins that kube-apiserver is told to enable
@@ -29,12 +29,19 @@ struct PluginFlags {
     /// The plugins that kube-apiserver is told to disable
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = crate::flags::plugin)]
     disable_admission_plugins: Option<Vec<&'static str>>,
+    /// The release of kube-apiserver, from 1.30 to 1.37
+    #[arg(long, value_name = "VERSION", default_value_t)]
+    kubernetes_version: Version,
 }
 
 impl From<PluginFlags> for EnabledPlugins {
     fn from(flags: PluginFlags) -> Self {
         let named = |list: Vec<&'static str>| list.into_iter().filter(|name| !name.is_empty()).collect();
-        Self { enable: flags.enable_admission_plugins.map(named), disable: flags.disable_admission_plugins.map(named) }
+        Self {
+            enable: flags.enable_admission_plugins.map(named),
+            disable: flags.disable_admission_plugins.map(named),
+            version: flags.kubernetes_version,
+        }
     }
 }
 

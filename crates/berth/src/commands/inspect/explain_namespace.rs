@@ -17,14 +17,22 @@ pub(super) fn run(name: &str, input: &InputFlags, cluster: Option<&flags::Cluste
 
 fn render(explanation: &NamespaceExplanation, screen: &mut Screen) {
     let NamespaceExplanation { name, enforcement, rules, policies, pod, node_count, .. } = explanation;
-    let (style, state) = match enforcement {
+    let by_policies = explanation.admission_policies.map(|enforcement| match enforcement {
+        Enforcement::Enforced => (GREEN, "Berth's admission policies enforce its annotations"),
+        Enforcement::WarnOnly => (YELLOW, "Berth's admission policies only warn"),
+        Enforcement::NotCovered | Enforcement::Exempt => (YELLOW, "exempt from Berth's admission policies"),
+    });
+    let by_webhook = match enforcement {
         Some(Enforcement::Enforced) => (GREEN, "Berth's webhook enforces its rules"),
         Some(Enforcement::WarnOnly) => (YELLOW, "Berth's webhook only warns"),
         Some(Enforcement::NotCovered) => (YELLOW, "Berth's webhook is not called for it"),
         Some(Enforcement::Exempt) => (YELLOW, "exempt from Berth's webhook"),
         None => (PLAIN, "its rules are taken to be enforced"),
     };
-    screen.line([styled(BOLD, format_args!("namespace/{name}: ")), styled(style, state)]);
+    let by_webhook = Some(by_webhook).filter(|_| by_policies.is_none() || !policies.is_empty());
+    for (style, state) in by_policies.into_iter().chain(by_webhook) {
+        screen.line([styled(BOLD, format_args!("namespace/{name}: ")), styled(style, state)]);
+    }
     for PluginRule { kind, description, origin, .. } in rules {
         let effect = match kind {
             PluginRuleKind::NodeSelector => "pods get the selector",

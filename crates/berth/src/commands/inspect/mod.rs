@@ -17,8 +17,8 @@ use berth_inspect::{Assumptions, Builtins, Controller, Files, Given, Inputs, Nam
 use berth_manifest::Subfolders;
 use berth_placement::admission::ClusterConfig;
 
+use super::rule_flags::RuleFlags;
 use super::terminal::{Format, Progress};
-use super::webhook::RuleFlags;
 use crate::flags;
 
 /// What to read, and how to print the result.
