@@ -22,6 +22,30 @@ publish:
 
 # error, warn, info, debug or trace.
 logLevel: info
+# text or json.
+logFormat: text
+
+# For every object, pods included.
+commonLabels: {}
+
+# Policies to install with the chart, each as its name and its spec.
+placementPolicies: {}
+rolloutPolicies: {}
+
+# FlowSchemas that give Berth's calls the API priority that kube-controller-manager's have.
+apiPriority:
+  enabled: true
+
+# It does not bind a pod on the host network, such as the controller in takeover mode.
+networkPolicy:
+  enabled: false
+  # The peers that may call the webhook. Default: any, as a managed API server has no address that you could name.
+  webhookFrom: []
+  # The peers that may read metrics. Default: any.
+  metricsFrom: []
+  # Berth calls only the API server. These are the peers (default: any) and ports behind the Service `kubernetes`.
+  apiServerTo: []
+  apiServerPorts: [443, 6443]
 
 # Default: a class that the chart makes, just below the system's own. It preempts only if the webhook enforces.
 # A controller in takeover mode is system-cluster-critical unless this is set.
@@ -44,6 +68,12 @@ webhook:
   # What happens to a request while no replica responds: Ignore admits it unchecked, Fail refuses it.
   # Default: Ignore with warn, Fail with enforce.
   failurePolicy: ""
+  # How long the API server waits for the verdict on a pod, a binding or a namespace. With 0: 2 with warn, 10 with enforce.
+  timeoutSeconds: 0
+  # A pod is sent to the webhook only if all of these hold. One that reads the pod lets its author opt out.
+  matchConditions: []
+  # For the two webhook configurations.
+  annotations: {}
 
   # Cover only the namespaces with these names. Default: all.
   namespaces: []
@@ -79,7 +109,8 @@ webhook:
 
   replicas: 2
   # The kubelet's port, which firewalls between a managed control plane and its nodes already let through.
-  # With failurePolicy Fail, calls fail while a change to it rolls out.
+  # On EKS Fargate the kubelet shares the pod's address, so use 9443. With failurePolicy Fail, calls fail
+  # while a change to it rolls out.
   port: 10250
   metricsPort: 9462
   # For a control plane that cannot reach pod addresses. It needs another port.
@@ -91,6 +122,11 @@ webhook:
   nodeSelector: {}
   tolerations: []
   affinity: {}
+  extraArgs: []
+  extraEnv: []
+  # It also takes minAvailable or maxUnavailable (default: 1), and unhealthyPodEvictionPolicy (default: AlwaysAllow).
+  podDisruptionBudget:
+    enabled: true
 
 controller:
   # disabled, observe (report what takeover would do), takeover (replace the stock DaemonSet controller),
@@ -124,8 +160,13 @@ controller:
   nodeSelector: {}
   tolerations: []
   affinity: {}
+  extraArgs: []
+  extraEnv: []
+  # As the webhook's. In takeover mode maxUnavailable is 100% by default, so that no drain waits for a leader that stands by.
+  podDisruptionBudget:
+    enabled: true
 
-# Both need the Prometheus Operator's CRDs. The alerts fire unless something scrapes the pods.
+# The first two need the Prometheus Operator's CRDs. The alerts fire unless something scrapes the pods.
 monitoring:
   serviceMonitor:
     enabled: false
@@ -134,3 +175,8 @@ monitoring:
   alerts:
     enabled: false
     labels: {}
+  # A ConfigMap for Grafana's sidecar to find by these labels.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"

@@ -83,4 +83,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Berth is standing by, because another DaemonSet controller is running
-          description: Set --controllers=*,-daemonset on every kube-controller-manager.
+          description: Add -daemonset to the present list in every kube-controller-manager's --controllers.

@@ -1,6 +1,7 @@
 {{/*
 Names are fixed, because a cluster has one Berth, and a runbook should not depend on a release's name.
 A helper that takes a list wants the root context first, and then the component: webhook or controller.
+`helm upgrade --reuse-values` leaves out values that the installed chart did not have, so newer ones may be absent.
 */}}
 
 {{- define "berth.selector" -}}
@@ -14,6 +15,12 @@ app.kubernetes.io/component: {{ index . 1 }}
 app.kubernetes.io/instance: {{ $.Release.Name | quote }}
 app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ $.Release.Service }}
+{{- $own := list "name" "component" "instance" "version" "managed-by" }}
+{{- range $key, $value := $.Values.commonLabels }}
+{{- if not (and (hasPrefix "app.kubernetes.io/" $key) (has (base $key) $own)) }}
+{{ quote $key }}: {{ quote $value }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* The metadata of a component's namespaced objects. */}}
@@ -144,6 +151,18 @@ livenessProbe:
   periodSeconds: 10
   timeoutSeconds: 5
   failureThreshold: 6
+{{- end }}
+
+{{/* The arguments that end both command lines. */}}
+{{- define "berth.lastArgs" -}}
+{{- $ := first . -}}
+- --log-level={{ $.Values.logLevel }}
+{{- if eq ($.Values.logFormat | default "text") "json" }}
+- --log-format=json
+{{- end }}
+{{- range (get $.Values (index . 1)).extraArgs }}
+- {{ quote . }}
+{{- end }}
 {{- end }}
 
 {{/* The webhook's AdmissionConfiguration. */}}

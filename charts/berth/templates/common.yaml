@@ -29,13 +29,25 @@ preemptionPolicy: {{ $preemption }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "berth.metadata" $it | nindent 2 }}
+{{- $budget := (get $.Values $component).podDisruptionBudget | default dict }}
+{{- if and (hasKey $budget "minAvailable") (hasKey $budget "maxUnavailable") }}
+{{- fail (printf "%s.podDisruptionBudget takes minAvailable or maxUnavailable, but not both" $component) }}
+{{- end }}
+{{- if dig "enabled" true $budget }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "berth.metadata" $it | nindent 2 }}
 spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- if hasKey $budget "minAvailable" }}
+  minAvailable: {{ toJson $budget.minAvailable }}
+  {{- else }}
+  {{- /* A leader that stands by is not ready, and would use up a smaller budget for ever. */}}
+  {{- $isTakeover := and (eq $component "controller") (eq $.Values.controller.mode "takeover") }}
+  maxUnavailable: {{ dig "maxUnavailable" (ternary "100%" 1 $isTakeover) $budget | toJson }}
+  {{- end }}
+  unhealthyPodEvictionPolicy: {{ $budget.unhealthyPodEvictionPolicy | default "AlwaysAllow" }}
   selector:
     matchLabels: {{- include "berth.selector" $it | nindent 6 }}
+{{- end }}
 {{- end }}

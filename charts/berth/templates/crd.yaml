@@ -3,6 +3,9 @@
 {{- range list "files/crd.yaml" "files/rollout-crd.yaml" }}
 {{- $crd := $.Files.Get . | fromYaml }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- with $.Values.commonLabels }}
+{{- $_ := set $crd.metadata "labels" . }}
+{{- end }}
 ---
 {{ toYaml $crd }}
 {{- end }}

@@ -52,3 +52,16 @@ spec:
     {{- end }}
     {{- end }}
 {{- end }}
+
+{{- $dashboard := .Values.monitoring.dashboard | default dict }}
+{{- if $dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: berth-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ merge (include "berth.labels" (list . "monitoring") | fromYaml) ($dashboard.labels | default (dict "grafana_dashboard" "1")) | toJson }}
+data:
+  berth.json: {{ .Files.Get "files/dashboard.json" | quote }}
+{{- end }}

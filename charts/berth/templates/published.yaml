@@ -1,4 +1,3 @@
-{{- /* `helm upgrade --reuse-values` leaves out values that the installed chart did not have. */}}
 {{- $publish := .Values.publish | default (dict "enabled" true "readers" (list "system:authenticated")) }}
 {{- if $publish.enabled }}
 {{- $objects := dict }}

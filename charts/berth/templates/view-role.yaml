@@ -12,6 +12,14 @@ rules:
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get, list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [get, list]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    resourceNames: [berth]
+    verbs: [get]
   - {apiGroups: [placement.berth.dev], resources: [placementpolicies, rolloutpolicies], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list]}
   - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinepools, machinesets], verbs: [get, list]}

@@ -33,12 +33,12 @@ spec:
       hostNetwork: true
       dnsPolicy: Default
       tolerations:
-        - {operator: Exists, effect: NoSchedule}
-        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute}
-        - {key: CriticalAddonsOnly, operator: Exists}
         {{- range $controller.tolerations }}
         - {{ toJson . }}
         {{- end }}
+        # Eviction goes by the first that matches, so the pod still leaves a node that is gone.
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 300}
+        - {operator: Exists}
       {{- else if $controller.tolerations }}
       tolerations: {{ toJson $controller.tolerations }}
       {{- end }}
@@ -49,7 +49,6 @@ spec:
             - --mode={{ $controller.mode }}
             - --own-namespace={{ .Release.Namespace }}
             - --metrics-listen=:{{ $controller.metricsPort }}
-            - --log-level={{ .Values.logLevel }}
             - --probe-interval={{ $controller.probeInterval }}
             - --evict-delay={{ $controller.evictDelay }}
             - --kube-api-qps={{ int $controller.kubeApiQps }}
@@ -58,7 +57,11 @@ spec:
             {{- end }}
             {{- if $takeover }}
             - --on-policy-change={{ $controller.onPolicyChange | default "hold" }}
+            {{- end }}
+            {{- include "berth.lastArgs" $it | nindent 12 }}
+          {{- if or $takeover $controller.extraEnv }}
           env:
+            {{- if $takeover }}
             - name: KUBERNETES_SERVICE_HOST
               {{- with $controller.apiServer.host }}
               value: {{ quote . }}
@@ -68,6 +71,10 @@ spec:
             - name: KUBERNETES_SERVICE_PORT
               value: {{ quote $controller.apiServer.port }}
             {{- end }}
+            {{- range $controller.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: {{ $controller.metricsPort }}}
 {{- end }}

@@ -13,7 +13,7 @@
   failurePolicy: {{ $policy }}
   sideEffects: None
   {{- /* A trial must not hold every pod up for long where the API server cannot reach the webhook. */}}
-  timeoutSeconds: {{ if gt (len .) 4 }}{{ index . 4 }}{{ else }}{{ ternary 2 10 (eq $.Values.webhook.enforcement "warn") }}{{ end }}
+  timeoutSeconds: {{ if gt (len .) 4 }}{{ index . 4 }}{{ else }}{{ $.Values.webhook.timeoutSeconds | default (ternary 2 10 (eq $.Values.webhook.enforcement "warn")) }}{{ end }}
 {{- end }}
 
 {{- define "berth.covered" -}}
@@ -29,10 +29,12 @@
 {{- define "berth.configurationMetadata" -}}
 name: berth
 labels: {{- include "berth.labels" (list . "webhook") | nindent 2 }}
+{{- /* AKS would otherwise exempt every namespace that has a certain label, which a tenant can set. */}}
+{{- $annotations := dict "admissions.enforcer/disabled" "true" }}
 {{- if .Values.webhook.tls.certManager.enabled }}
-annotations:
-  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/berth-webhook
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/berth-webhook") }}
 {{- end }}
+annotations: {{ mergeOverwrite $annotations (.Values.webhook.annotations | default dict) | toJson }}
 {{- end }}
 
 {{- if .Values.webhook.enabled }}
@@ -46,19 +48,22 @@ webhooks:
     namespaceSelector: {{ $covered }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    {{- with .Values.webhook.matchConditions }}
+    matchConditions: {{ toJson . }}
+    {{- end }}
   {{- if eq .Values.controller.mode "companion" }}
   {{- $manager := "request.?options.?fieldManager.orValue('')" }}
   {{- $concernsUs := printf "!has(object.metadata.ownerReferences) && %s != 'berth-release'" $manager }}
   {{- $changesEdited := "oldObject.spec.template.?metadata.?annotations[?'berth.dev/companion-record'].hasValue() && object.spec.template != oldObject.spec.template" }}
   {{- $guarded := printf "oldObject != null && (%s.startsWith('berth-companion/') || %s)" $manager $changesEdited }}
-  {{- include "berth.hook" (list . "mutate-daemonsets" "/mutate-daemonsets" "Ignore") | nindent 2 }}
+  {{- include "berth.hook" (list . "mutate-daemonsets" "/mutate-daemonsets" "Ignore" 10) | nindent 2 }}
     namespaceSelector: {matchLabels: {berth.dev/companion: enabled}}
     rules:
       - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets]}
     matchConditions:
       - name: unguarded
         expression: {{ printf "%s && !(%s)" $concernsUs $guarded | quote }}
-  {{- include "berth.hook" (list . "guard-daemonsets" "/mutate-daemonsets") | nindent 2 }}
+  {{- include "berth.hook" (list . "guard-daemonsets" "/mutate-daemonsets" "" 10) | nindent 2 }}
     namespaceSelector: {matchLabels: {berth.dev/companion: enabled}}
     rules:
       - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets]}
@@ -75,11 +80,18 @@ webhooks:
     namespaceSelector: {{ $covered }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    {{- with .Values.webhook.matchConditions }}
+    matchConditions: {{ toJson . }}
+    {{- end }}
   {{- include "berth.hook" (list . "validate-pod-updates" "/validate") | nindent 2 }}
     namespaceSelector: {{ $covered }}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      {{- /* A binding trusts a pod's record of its requester, and a write to the status could forge that. */}}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods{{ if .Values.webhook.bindings }}, pods/status{{ end }}]}
     matchConditions:
+      {{- range .Values.webhook.matchConditions }}
+      - {{ toJson . }}
+      {{- end }}
       - name: placement-changes
         expression: >-
           !has(oldObject.metadata.deletionTimestamp) &&

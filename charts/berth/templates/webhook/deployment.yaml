@@ -53,7 +53,6 @@ spec:
             - webhook
             - --listen=:{{ $webhook.port }}
             - --metrics-listen=:{{ $webhook.metricsPort }}
-            - --log-level={{ .Values.logLevel }}
             - --shutdown-delay=5s
             - --enforcement={{ $webhook.enforcement }}
             - --admission-control-config-file=/etc/berth/admission.yaml
@@ -78,6 +77,10 @@ spec:
             - --tls-host=berth-webhook.{{ .Release.Namespace }}.svc
             - --tls-lifetime={{ $webhook.tls.lifetime }}
             {{- end }}
+            {{- include "berth.lastArgs" $it | nindent 12 }}
+          {{- with $webhook.extraEnv }}
+          env: {{ toJson . }}
+          {{- end }}
           ports:
             - {name: {{ ternary "https-warn" "https" (eq $webhook.enforcement "warn") }}, containerPort: {{ $webhook.port }}}
             - {name: metrics, containerPort: {{ $webhook.metricsPort }}}
