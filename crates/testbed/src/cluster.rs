@@ -26,6 +26,8 @@ pub struct ClusterBuilder {
     plugins: Vec<String>,
     flags: Vec<OsString>,
     scheduler: bool,
+    admin_tokens: Vec<String>,
+    has_usual_gc: bool,
 }
 
 /// The API server ended instead of starting.
@@ -56,6 +58,24 @@ impl ClusterBuilder {
         self
     }
 
+    /// Turns MutatingAdmissionPolicies on, as `v1beta1`. That takes Kubernetes 1.34.
+    pub fn mutating_policies(self) -> Self {
+        self.flag("--feature-gates=MutatingAdmissionPolicy=true")
+            .flag("--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+    }
+
+    /// Makes a further bearer token the administrator's.
+    pub fn admin_token(mut self, token: &str) -> Self {
+        self.admin_tokens.push(token.to_owned());
+        self
+    }
+
+    /// Leaves the API server's garbage collector as it ships, for a measurement of that server.
+    pub fn usual_gc(mut self) -> Self {
+        self.has_usual_gc = true;
+        self
+    }
+
     /// Runs the real scheduler too.
     pub fn scheduler(mut self) -> Self {
         self.scheduler = true;
@@ -74,7 +94,9 @@ impl ClusterBuilder {
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         let flags = self.api_server_flags(&files, &ca, &token, &port, &etcd);
         let admin = User::new(&format!("https://{}", port.address()), &ca, json!({"token": token}));
-        let mut cluster = Cluster { scheduler: None, api_server: None, etcd, admin, flags, token, ca, port, files };
+        let has_usual_gc = self.has_usual_gc;
+        let mut cluster =
+            Cluster { scheduler: None, api_server: None, etcd, admin, flags, has_usual_gc, token, ca, port, files };
         cluster.try_start_api_server().await?;
         if self.scheduler {
             cluster.start_scheduler();
@@ -84,7 +106,9 @@ impl ClusterBuilder {
 
     fn api_server_flags(&self, files: &Scratch, ca: &Ca, token: &str, port: &Port, etcd: &Etcd) -> Vec<OsString> {
         let (serving, signing) = (ca.server(), ca.client("service-accounts"));
-        let tokens = files.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
+        let tokens = self.admin_tokens.iter().map(String::as_str).chain([token]);
+        let tokens: String = tokens.flat_map(|token| [token, ",admin,admin,system:masters\n"]).collect();
+        let tokens = files.write("tokens.csv", tokens);
         let mut disabled = vec!["ServiceAccount", "TaintNodesByCondition"];
         disabled.retain(|name| !self.plugins.iter().any(|enabled| enabled == name));
         let flags = [
@@ -126,6 +150,7 @@ pub struct Cluster {
     etcd: Etcd,
     admin: User,
     flags: Vec<OsString>,
+    has_usual_gc: bool,
     token: String,
     ca: Ca,
     port: Port,
@@ -236,7 +261,8 @@ impl Cluster {
     async fn try_start_api_server(&mut self) -> Result<(), StartError> {
         let mut log = String::new();
         for _ in 0..START_ATTEMPTS {
-            let server = with_rare_gc(Binary::ApiServer.program()).args(&self.flags).spawn();
+            let server = Binary::ApiServer.program().args(&self.flags);
+            let server = if self.has_usual_gc { server } else { with_rare_gc(server) }.spawn();
             if self.becomes_ready(&server).await {
                 self.api_server = Some(server);
                 return Ok(());

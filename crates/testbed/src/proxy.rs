@@ -166,7 +166,7 @@ impl Proxy {
 }
 
 impl Shared {
-    async fn answer(self: Arc<Self>, request: Request<Bytes>) -> io::Result<Response<Body>> {
+    async fn answer(self: Arc<Self>, mut request: Request<Bytes>) -> io::Result<Response<Body>> {
         // Made before a test can learn of the request, so that neither signal can be missed.
         let (released, cut) = (Arc::clone(&self.release).notified_owned(), Arc::clone(&self.cut).notified_owned());
         let seen = ProxyRequest {
@@ -179,7 +179,12 @@ impl Shared {
         lock(&self.requests).push(seen);
 
         let response = match fault {
-            Fault::Pass | Fault::Rewrite(..) => self.forward(request).await?,
+            Fault::Pass => self.forward(request).await?,
+            Fault::Rewrite(..) => {
+                // Only JSON can be rewritten as text.
+                request.headers_mut().insert(header::ACCEPT, header::HeaderValue::from_static("application/json"));
+                self.forward(request).await?
+            }
             Fault::Hold => {
                 // A task of its own outlives the client's connection, as a request delayed in the network would.
                 tokio::spawn(async move {

@@ -28,11 +28,6 @@ impl<W: Write> Archive<W> {
         self.tar.append_data(&mut header, path, contents)
     }
 
-    pub(crate) fn symlink(&mut self, path: impl AsRef<Path>, target: &str) -> io::Result<()> {
-        let mut header = self.prepare(path.as_ref(), EntryType::Symlink, 0o777)?;
-        self.tar.append_link(&mut header, path, target)
-    }
-
     pub(crate) fn finish(self) -> io::Result<W> {
         self.tar.into_inner()
     }

@@ -11,11 +11,12 @@ use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
 use crate::archive::{Archive, EXECUTABLE, PLAIN, sha256};
-use crate::cargo;
 use crate::image::{Image, architecture};
+use crate::{cargo, krew};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const SUMMARY: &str = "Show where pods land after admission, and why";
+/// A script, because krew refuses an archive that holds a link.
+const PLUGIN: &str = "#!/bin/sh\nexec \"$(dirname \"$(readlink -f \"$0\")\")/berth\" \"$@\"\n";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,6 +26,9 @@ pub(crate) struct Args {
     /// Where the archive will be published, for the krew manifest [default: file:// and the folder]
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
+    /// Package this binary [default: a fresh release build]
+    #[arg(long, value_name = "FILE")]
+    berth: Option<PathBuf>,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
@@ -33,7 +37,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let folder = folder.canonicalize()?;
     let helm = Binary::Helm.fetch(Release::selected()?)?;
-    let berth = cargo::build_release()?;
+    let berth = args.berth.clone().map_or_else(cargo::build_release, Ok)?;
 
     let stem = format!("berth-{VERSION}-linux-{}", architecture());
     let (archive_name, image_name) = (format!("{stem}.tar.gz"), format!("{stem}.image.tar"));
@@ -42,7 +46,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
 
     let base_url = args.base_url.clone().unwrap_or_else(|| format!("file://{}", folder.display()));
     let url = format!("{}/{archive_name}", base_url.trim_end_matches('/'));
-    fs::write(folder.join("berth.yaml"), serde_saphyr::to_string(&krew_manifest(&url, &sha256(&archive), &stem))?)?;
+    let manifest = krew::manifest(&url, &archive, &stem);
+    krew::try_out(&manifest, &archive).context("the archive does not work as a krew plugin")?;
+    fs::write(folder.join("berth.yaml"), serde_saphyr::to_string(&manifest)?)?;
 
     write_image(&berth, &format!("localhost/berth:{VERSION}"), &folder.join(&image_name))?;
     output(
@@ -73,7 +79,7 @@ fn archive(berth: &Path, stem: &str) -> anyhow::Result<Vec<u8>> {
     let top = Path::new(stem);
     let mut archive = Archive::new(GzEncoder::new(Vec::new(), Compression::default()));
     archive.file(top.join("berth"), EXECUTABLE, &fs::read(berth)?)?;
-    archive.symlink(top.join("kubectl-berth"), "berth")?;
+    archive.file(top.join("kubectl-berth"), EXECUTABLE, PLUGIN.as_bytes())?;
     for (shell, name) in [("bash", "berth.bash"), ("zsh", "_berth"), ("fish", "berth.fish")] {
         let script = output(Command::new(berth).args(["completion", shell]))?;
         archive.file(top.join("completions").join(name), PLAIN, &script)?;
@@ -84,27 +90,7 @@ fn archive(berth: &Path, stem: &str) -> anyhow::Result<Vec<u8>> {
     Ok(archive.finish()?.finish()?)
 }
 
-/// krew passes over links in an archive, and makes `kubectl-berth` itself.
-fn krew_manifest(url: &str, sha256: &str, stem: &str) -> Value {
-    json!({
-        "apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
-        "kind": "Plugin",
-        "metadata": {"name": "berth"},
-        "spec": {
-            "version": format!("v{VERSION}"),
-            "shortDescription": SUMMARY,
-            "platforms": [{
-                "selector": {"matchLabels": {"os": "linux", "arch": architecture()}},
-                "uri": url,
-                "sha256": sha256,
-                "files": [{"from": format!("{stem}/berth"), "to": "."}, {"from": format!("{stem}/LICENSE"), "to": "."}],
-                "bin": "berth",
-            }],
-        },
-    })
-}
-
-fn output(command: &mut Command) -> anyhow::Result<Vec<u8>> {
+pub(crate) fn output(command: &mut Command) -> anyhow::Result<Vec<u8>> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot run {program}"))?;
     ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr));

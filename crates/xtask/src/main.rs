@@ -8,6 +8,7 @@ mod deny;
 mod dist;
 mod e2e;
 mod image;
+mod krew;
 mod pin_release;
 mod test;
 

@@ -62,3 +62,24 @@ async fn a_piped_file_finds_absolute_paths_through_the_mounts() {
     let text = by_path("PodNodeSelector").replace("own.yaml", "/k/own.yaml");
     berth(files.path(), "check - --mount .:/k").stdin(text).run().await.success();
 }
+
+#[tokio::test]
+async fn a_flag_names_the_release() {
+    let files = Scratch::new();
+    files.write("top.yaml", by_path("ValidatingAdmissionWebhook"));
+    let header = "apiVersion: apiserver.config.k8s.io/v1\nkind: WebhookAdmissionConfiguration";
+    files.write("own.yaml", format!("{header}\nstaticManifestsDir: /manifests\n"));
+    let validator = "--enable-admission-plugins NodeDeclaredFeatureValidator";
+    for (arguments, code, words) in [
+        (String::new(), 1, "1.36 and later need none, so for those pass --kubernetes-version"),
+        ("--kubernetes-version 1.36".into(), 0, "needs the feature gate ManifestBasedAdmissionControlConfig"),
+        ("--kubernetes-version v1.37.1+k3s1".into(), 0, "kube-apiserver 1.37 would start"),
+        (validator.into(), 2, "1.34 has no plugin NodeDeclaredFeatureValidator, which came in 1.35; pass --kub"),
+        (format!("{validator} --kubernetes-version 1.37"), 0, "would start: 0 errors, 0 warnings"),
+        ("--disable-admission-plugins JobValidation --kubernetes-version 1.37".into(), 2, "1.37 has no plugin"),
+        ("--kubernetes-version 1.99".into(), 2, "expected a release from 1.30 to 1.37"),
+    ] {
+        let output = berth(files.path(), format!("check top.yaml {arguments}").trim()).run().await;
+        assert!(output.code == Some(code) && output.to_string().contains(words), "{arguments}: {output}");
+    }
+}

@@ -58,7 +58,10 @@ async fn one_inline_file_is_the_same_printed_or_written() {
     let files = inventory();
     let printed = berth(files.path(), "render -f vars.yml --enable-admission-plugins PodNodeSelector").run().await;
     assert!(printed.stderr.contains("hostPath: /etc/kubernetes/admission-controls\n"), "{printed}");
-    assert!(printed.stderr.contains("replaces kubeadm's own, NodeRestriction"), "{printed}");
+    assert!(
+        printed.stderr.contains("warning: NodeRestriction is not enabled: this list replaces kubeadm's own"),
+        "{printed}"
+    );
     let setup = berth(files.path(), &format!("{RENDER} PodNodeSelector --inline")).run().await.success();
     assert!(setup.contains(&format!("hostPath: {}/out\n", files.path().canonicalize().unwrap().display())), "{setup}");
     assert_eq!(contents(&files.path().join("out")), [("admission-controls.yaml".into(), printed.success())].into());

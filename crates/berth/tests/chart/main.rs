@@ -7,7 +7,10 @@ mod common;
 
 mod alerts;
 mod argocd;
+mod dashboard;
 mod manifests;
+mod platforms;
+mod production;
 mod roles;
 mod tls;
 mod values;

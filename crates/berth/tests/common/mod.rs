@@ -28,6 +28,11 @@ pub(crate) fn berth(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Progra
     Program::new(binary).args(args)
 }
 
+/// Whether the API server under test can serve MutatingAdmissionPolicies as `v1beta1`.
+pub(crate) fn has_mutating_policies() -> bool {
+    Release::selected().unwrap() == Release::NEWEST
+}
+
 /// The whole HTTP response of a monitoring port, or else why there is none.
 pub(crate) async fn monitor(port: &Port, path: &str) -> String {
     let exchange = async {

@@ -92,6 +92,26 @@ async fn apply(cluster: &Cluster, print: Program) {
     cluster.kubectl(["apply", "-f", "-"]).stdin(print.run().await.success()).run().await.success();
 }
 
+/// Applies `berth manifests admission-policies`, and waits until both policies are in force.
+pub(crate) async fn install_admission_policies(cluster: &Cluster, flags: &[&str]) {
+    // Only the policies of this call leave out the one namespace and cover the other.
+    let (api, exempt) = (cluster.api(), format!("marker-{}", fastrand::u32(..)));
+    let covered = format!("{exempt}-covered");
+    api.create_all([&exempt, &covered].map(|name| namespace(name).annotation(SELECTOR, "marker=on"))).await;
+    let print = berth(["manifests", "admission-policies", "--api-version=v1beta1", "--exempt-namespace", &exempt]);
+    apply(cluster, print.args(flags)).await;
+    let effects = async |namespace| {
+        let conflict = try_pod(api, namespace, json!({"nodeSelector": {"marker": "off"}})).reply().await;
+        let plain = try_pod(api, namespace, json!({})).result().await;
+        let is_mutated = plain.map_or(true, |pod| pod["spec"]["nodeSelector"]["marker"] == "on");
+        [is_mutated, conflict.result.is_err(), !conflict.warnings.is_empty()]
+    };
+    let warns = flags.contains(&"--enforcement=warn");
+    let wanted = [[false; 3], [!warns, !warns, warns]];
+    eventually_eq("the policies are in force", wanted, async || [effects(&exempt).await, effects(&covered).await])
+        .await;
+}
+
 pub(crate) async fn install_crd(cluster: &Cluster) {
     apply(cluster, berth(["manifests", "crds"])).await;
     let trial = policy("trial", &json!({"namespaceSelector": {}}));

@@ -48,7 +48,7 @@ async fn berth_stands_by_while_the_stock_controller_answers() {
     let berth = TakeoverFixture::program(&proxy).flag("--metrics-listen", port.address().to_string()).spawn();
     let stands_by = async || {
         shows(&port, "/readyz", "503 Service Unavailable").await;
-        shows(&port, "/readyz", "--controllers=*,-daemonset").await;
+        shows(&port, "/readyz", "add -daemonset to the present list in --controllers").await;
         shows(&port, "/metrics", "berth_controller_rival 1").await;
         shows(&port, "/metrics", "berth_controller_active 0").await;
         shows(&port, "/livez", "200 OK").await;

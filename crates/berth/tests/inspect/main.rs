@@ -14,6 +14,7 @@ mod explain;
 mod generate;
 mod input;
 mod installed;
+mod kubeconfig;
 mod kubectl;
 mod live;
 mod manual;

@@ -114,10 +114,10 @@ async fn not_by_a_pods_metadata(api: &Api) {
         assert_eq!(stored.pointer(TERMS).unwrap().as_array().unwrap().len(), 1, "{stored}");
         assert_eq!(stored["metadata"]["annotations"]["berth.dev/excepted-requester"], Value::Null);
 
-        // A status update is not sent to the webhook, and can change annotations.
         let (key, forged) = (stored.key(), json!({"metadata": {"annotations": record}}));
-        assert_refused(api.patch(POD, &key, &forged), &["claims an exception that the requester does not have"]).await;
-        api.patch(POD, &key, &forged).subresource("status").await;
+        let claims = ["claims an exception that the requester does not have"];
+        assert_refused(api.patch(POD, &key, &forged), &claims).await;
+        assert_refused(api.patch(POD, &key, &forged).subresource("status"), &claims).await;
         let binding = json!({"metadata": {"name": name}, "target": {"name": "elm"}});
         let bind = api.request(Method::POST, &format!("/api/v1/namespaces/shop/pods/{name}/binding")).body(binding);
         assert_refused(bind, &outside).await;

@@ -13,16 +13,16 @@ use crate::generate::{Generator, boxed};
 const NAMESPACES_PER_ROUND: usize = 120;
 /// Each round has a configuration of its own, which costs a restart of the API server.
 const MOST_CASES_PER_ROUND: usize = 4000;
-const SENTENCES: [(&str, &str); 4] = [
+pub(crate) const SENTENCES: [(&str, &str); 4] = [
     ("selector conflict", "pod node label selector conflicts with its namespace node label selector"),
     ("selector whitelist", "pod node label selector labels conflict with its namespace whitelist"),
     ("namespace whitelist", "merged with namespace default tolerations) conflict with its namespace whitelist"),
     ("cluster whitelist", "merged with namespace default tolerations) conflict with its cluster whitelist"),
 ];
 
-type Answer = Result<Value, ApiError>;
+pub(crate) type Answer = Result<Value, ApiError>;
 
-fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str, default: T) -> T {
+pub(crate) fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str, default: T) -> T {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 

@@ -21,11 +21,11 @@ pub(crate) fn boxed() -> Value {
 }
 
 impl Generator {
-    fn chance(&mut self, percent: u8) -> bool {
+    pub(crate) fn chance(&mut self, percent: u8) -> bool {
         self.rng.u8(..100) < percent
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.rng.usize(..choices.len())]
     }
 
@@ -33,7 +33,7 @@ impl Generator {
         (0..self.rng.usize(..=most)).map(|_| make(self)).collect()
     }
 
-    fn pair(&mut self) -> (&'static str, &'static str) {
+    pub(crate) fn pair(&mut self) -> (&'static str, &'static str) {
         (self.pick(&["pool", "disk", "example.com/zone"]), self.pick(&["red", "red", "red", "blue", ""]))
     }
 
@@ -46,7 +46,7 @@ impl Generator {
             .join(",")
     }
 
-    fn toleration(&mut self) -> Value {
+    pub(crate) fn toleration(&mut self) -> Value {
         let key = self.pick(&["fence", "fence", "fence", "spot", "spot", "", NOT_READY, MEMORY_PRESSURE, GPU]);
         let operator = if key.is_empty() { "Exists" } else { self.pick(&["Exists", "Equal", ""]) };
         let value = if operator == "Exists" { "" } else { self.pick(&["on", "on", "off", ""]) };
@@ -130,6 +130,20 @@ impl Generator {
             4 => json!({"limits": {GPU: "1"}}),
             _ => json!({kind: {name: self.pick(&["0", "1", "100m"])}}),
         }
+    }
+
+    /// One of the tolerations that a DaemonSet controller, or the API server, gives a pod.
+    pub(crate) fn implied_toleration(&mut self) -> Value {
+        let (taint, effect) = self.pick(&[
+            ("not-ready", "NoExecute"),
+            ("unreachable", "NoExecute"),
+            ("unschedulable", "NoSchedule"),
+            ("memory-pressure", "NoSchedule"),
+            ("network-unavailable", "NoSchedule"),
+            ("disk-pressure", ""),
+        ]);
+        let seconds = (effect == "NoExecute" && self.chance(50)).then(|| self.pick(&[300, 301]));
+        exists(&format!("node.kubernetes.io/{taint}")).merge(json!({"effect": effect, "tolerationSeconds": seconds}))
     }
 
     pub(crate) fn pod(&mut self, namespace: &str) -> Value {

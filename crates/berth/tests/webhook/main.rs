@@ -1,9 +1,11 @@
-//! `berth webhook` and `berth manifests webhooks`, against real API servers.
+//! `berth webhook` and `berth manifests`, against real API servers.
 //!
 //! Starting a cluster costs more than the cases do, so each test runs several on one.
 
 #![cfg(test)]
 
+mod admission_policies;
+mod admission_policies_differential;
 mod annotations;
 mod client;
 #[path = "../common/mod.rs"]

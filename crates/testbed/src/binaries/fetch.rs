@@ -1,6 +1,6 @@
 //! Downloads a package, checks it, and unpacks its programs into the cache.
 //!
-//! A package's folder appears by one rename, so a folder that exists is complete and was checked.
+//! Each program appears by one rename, so a program that exists is complete and was checked.
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
@@ -61,10 +61,12 @@ impl Package<'_> {
     }
 
     /// Returns the folder that holds the package's programs.
-    pub(super) fn install(&self, url: &str, cache: &Path) -> Result<PathBuf, FetchError> {
+    pub(super) fn install(&self, url: &str, cache: &Path, wanted: Binary) -> Result<PathBuf, FetchError> {
         let name = self.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
         let folder = cache.join(name);
-        if folder.is_dir() {
+        // An older test bed may have unpacked fewer of them.
+        let is_installed = || folder.join(wanted.name()).is_file();
+        if is_installed() {
             return Ok(folder);
         }
         let failed = |cause| FetchError::Cache { folder: cache.to_owned(), cause };
@@ -72,10 +74,10 @@ impl Package<'_> {
         let lock = File::create(cache.join(format!("{name}.lock"))).map_err(failed)?;
         lock.lock().map_err(failed)?;
         // Whoever held the lock may have done the work.
-        if !folder.is_dir() {
+        if !is_installed() {
             let archive = self.download(url)?;
             let partial = cache.join(format!("{name}.partial"));
-            self.unpack(&archive, &partial).and_then(|()| fs::rename(&partial, &folder)).map_err(failed)?;
+            self.unpack(&archive, &partial).and_then(|()| move_programs(&partial, &folder)).map_err(failed)?;
         }
         Ok(folder)
     }
@@ -119,6 +121,15 @@ impl Package<'_> {
             None => unpack_programs(bzip2::read::BzDecoder::new(archive), folder),
         }
     }
+}
+
+fn move_programs(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for program in fs::read_dir(from)? {
+        let name = program?.file_name();
+        fs::rename(from.join(&name), to.join(&name))?;
+    }
+    fs::remove_dir(from)
 }
 
 fn unpack_programs(tar: impl Read, folder: &Path) -> io::Result<()> {
@@ -182,7 +193,7 @@ mod tests {
         std::thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| {
-                    let folder = package(&hash).install(&url, cache.path()).unwrap();
+                    let folder = package(&hash).install(&url, cache.path(), Binary::Etcd).unwrap();
                     assert_eq!(fs::read(folder.join("etcd")).unwrap(), b"program");
                     assert!(!folder.join("leftover").exists());
                 });
@@ -199,11 +210,11 @@ mod tests {
             (serve_once(b"other", 5), "not the pinned"),
             (format!("http://{}/", closed.address()), "cannot download"),
         ] {
-            let error = package(&hash).install(&url, cache.path()).unwrap_err().to_string();
+            let error = package(&hash).install(&url, cache.path(), Binary::Etcd).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
             assert!(!cache.path().join("etcd").exists());
         }
-        let folder = package(&hash).install(&serve_once(&archive, archive.len()), cache.path()).unwrap();
+        let folder = package(&hash).install(&serve_once(&archive, archive.len()), cache.path(), Binary::Etcd).unwrap();
         assert!(folder.join("etcd").is_file());
     }
 

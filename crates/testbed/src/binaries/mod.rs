@@ -32,6 +32,8 @@ pub enum Binary {
     Opa,
     /// `kubelet`, of the newest release only.
     Kubelet,
+    /// `kubeadm`
+    Kubeadm,
     /// `cargo-deny`
     CargoDeny,
 }
@@ -42,7 +44,7 @@ impl Binary {
         [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubectl, Self::Helm];
 
     /// Those that only other tasks need.
-    const OTHERS: [Self; 3] = [Self::Opa, Self::Kubelet, Self::CargoDeny];
+    const OTHERS: [Self; 4] = [Self::Opa, Self::Kubelet, Self::Kubeadm, Self::CargoDeny];
 
     /// The executable's file name.
     pub fn name(self) -> &'static str {
@@ -55,6 +57,7 @@ impl Binary {
             Self::Helm => "helm",
             Self::Opa => "opa",
             Self::Kubelet => "kubelet",
+            Self::Kubeadm => "kubeadm",
             Self::CargoDeny => "cargo-deny",
         }
     }
@@ -68,7 +71,7 @@ impl Binary {
         }
         let package = release.package(self);
         let url = package.url(std::env::consts::OS, std::env::consts::ARCH, self)?;
-        Ok(package.install(&url, &cache()?)?.join(self.name()))
+        Ok(package.install(&url, &cache()?, self)?.join(self.name()))
     }
 
     /// A command line for the program of the selected release. Panics if that cannot be had.

@@ -64,7 +64,7 @@ impl Release {
     pub(super) fn package(self, binary: Binary) -> Package<'static> {
         let Self { version, build, .. } = self;
         let (file, sha256) = match binary {
-            Binary::ApiServer | Binary::ControllerManager | Binary::Scheduler => {
+            Binary::ApiServer | Binary::ControllerManager | Binary::Scheduler | Binary::Kubeadm => {
                 (format!("kubernetes-server-{version}-{build}.conda"), self.server_sha256)
             }
             Binary::Kubectl => (format!("kubernetes-client-{version}-{build}.conda"), self.client_sha256),

@@ -22,7 +22,8 @@ use clap::Parser;
 use crate::cargo;
 
 /// What runs when no benchmark is named.
-const COMPARISONS: [&str; 8] = ["fan-out", "join", "rollout", "staged", "scale", "review", "latency", "policies"];
+const COMPARISONS: [&str; 10] =
+    ["fan-out", "small", "join", "rollout", "staged", "cold-start", "scale", "review", "latency", "policies"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Without a command, runs everything but soak and inspect.")]
@@ -47,17 +48,21 @@ pub(crate) struct Args {
 enum Benchmark {
     /// One DaemonSet onto every node, against the stock controller and a bare client
     FanOut(controller::fan_out::Args),
+    /// One DaemonSet onto a few nodes, against the stock controller
+    Small(controller::small::Args),
     /// A node joins a large cluster and a small one, against the stock controller
     Join(controller::join::Args),
     /// A rolling update, against the stock controller
     Rollout(controller::rollout::Args),
     /// A staged rollout, against a plain one
     Staged(controller::staged::Args),
+    /// Cold start with the watch cache on, and changes to other pods, against the stock controller
+    ColdStart(controller::cold_start::Args),
     /// Cold start and steady state at Kubernetes' scale limit, against the stock controller
     Scale(controller::scale::Args),
     /// The cost of reviewing a pod, against OPA
     Review(webhook::review::Args),
-    /// Pod creation through the API server, against hooks that do nothing and the in-tree plugins
+    /// Pod creation through the API server, against idle hooks, the in-tree plugins and the admission policies
     Latency(webhook::latency::Args),
     /// Reviews with many namespaces and policies, against reviews with few
     Policies(webhook::policies::Args),
@@ -112,9 +117,11 @@ impl Benchmark {
     async fn run(&self, bench: &Bench) -> anyhow::Result<Vec<figure::Figure>> {
         match self {
             Self::FanOut(args) => controller::fan_out::run(bench, args).await,
+            Self::Small(args) => controller::small::run(bench, args).await,
             Self::Join(args) => controller::join::run(bench, args).await,
             Self::Rollout(args) => controller::rollout::run(bench, args).await,
             Self::Staged(args) => controller::staged::run(bench, args).await,
+            Self::ColdStart(args) => controller::cold_start::run(bench, args).await,
             Self::Scale(args) => controller::scale::run(bench, args).await,
             Self::Review(args) => webhook::review::run(bench, args).await,
             Self::Latency(args) => webhook::latency::run(bench, args).await,

@@ -79,9 +79,9 @@ pub(super) fn peak_mib(process: &Process) -> anyhow::Result<f64> {
     mib(process, "VmHWM:")
 }
 
-/// The memory that the process has resident now.
-pub(super) fn resident_mib(process: &Process) -> anyhow::Result<f64> {
-    mib(process, "VmRSS:")
+/// Makes [`peak_mib`] count from now.
+pub(super) fn reset_peak(process: &Process) -> anyhow::Result<()> {
+    Ok(fs::write(format!("/proc/{}/clear_refs", process.pid()), "5")?)
 }
 
 /// The resident memory without the program's code, which the kernel may drop at any time and so hide a leak.

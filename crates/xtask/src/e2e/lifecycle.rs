@@ -10,9 +10,9 @@ use berth_testbed::{
     VALIDATING_WEBHOOKS, Value, daemon_set, eventually, eventually_eq, json, namespace, pod,
 };
 
-use super::bad_version;
 use super::node::{self, IDLE_IMAGE, Node};
 use super::traffic::Traffic;
+use super::{bad_version, kubeadm};
 use crate::{cargo, dist};
 
 const HOME: &str = "berth-system";
@@ -20,6 +20,8 @@ const HOME: &str = "berth-system";
 pub(super) async fn run(berth: &Path) -> anyhow::Result<()> {
     let start = Instant::now();
     let report = |text: &str| println!("[{:>3} s] {text}", start.elapsed().as_secs());
+    let snippets = kubeadm::check_snippets(berth).await?;
+    report(&format!("kubeadm wrote the flags and mounts of {snippets} snippets, and kept its own lists"));
     let installation = Installation { node: Node::start().await?, logs: LogsOnFailure(true) };
     let files = Scratch::new();
     let image = files.path().join("berth.tar");

@@ -6,6 +6,7 @@
 
 mod bad_version;
 mod cgroups;
+mod kubeadm;
 mod lifecycle;
 mod node;
 mod traffic;
@@ -57,7 +58,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
     // The sandbox has no route out, so everything must be at hand before it is entered.
     let release = Release::selected()?;
     ensure!(release == Release::NEWEST, "the kubelet is pinned for Kubernetes {} only", Release::NEWEST);
-    for binary in Binary::ALL.into_iter().chain([Binary::Kubelet]) {
+    for binary in Binary::ALL.into_iter().chain([Binary::Kubelet, Binary::Kubeadm]) {
         binary.fetch(release)?;
     }
     let berth = args.berth.clone().map_or_else(|| cargo::build_berth(&[]), Ok)?;

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use berth_testbed::{Api, Cluster, Method, Object, Value, json};
 
-use super::{Contender, LONGEST_WAIT, NAMESPACE, PLACED, PairedSamples};
-use super::{await_status, cluster_of, daemon_pod, node_name, one_pod_each, typical_daemon_set};
+use super::cost::{self, Costs, Meter};
+use super::{Contender, LONGEST_WAIT, PLACED, PairedSamples, STOCK};
+use super::{await_status, cluster_of, daemon_pod, node_name, one_pod_each, pods_path, typical_daemon_set};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, Samples};
 use crate::bench::https_client::Endpoint;
-use crate::bench::usage::{self, CpuClock};
+use crate::bench::usage;
 
 #[derive(clap::Args)]
 pub(in crate::bench) struct Args {
@@ -28,7 +29,7 @@ enum Creator {
 }
 
 pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure>> {
-    let (mut cpu, mut memory, mut wall) = <(PairedSamples, PairedSamples, PairedSamples)>::default();
+    let (mut costs, mut memory, mut wall) = <([Costs; 2], PairedSamples, PairedSamples)>::default();
     let mut bare = BTreeMap::<usize, Samples>::new();
     let [berth, stock] = Contender::BOTH.map(Creator::Controller);
     for creator in bench.turns([Creator::Bare(16), berth, Creator::Bare(64), stock]) {
@@ -39,13 +40,13 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
         match creator {
             Creator::Controller(contender) => {
                 let controller = contender.start(bench, &cluster).await?;
-                let (clock, start) = (CpuClock::start(&controller)?, Instant::now());
+                let (meter, start) = (Meter::start(&cluster, &controller)?, Instant::now());
                 api.create(&set).await;
                 await_pods(api, args.nodes).await?;
                 wall.push(contender, start.elapsed().as_secs_f64());
                 await_status(api, &controller, &set, PLACED, args.nodes).await?;
                 usage::settle(&controller).await?;
-                cpu.push(contender, clock.elapsed()?.as_secs_f64());
+                costs[contender as usize].push(&meter, &controller, 1.0)?;
                 memory.push(contender, usage::peak_mib(&controller)?);
             }
             Creator::Bare(connections) => {
@@ -59,8 +60,12 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
     }
     let bare = bare.into_values().min_by(|one, other| one.median().total_cmp(&other.median())).unwrap_or_default();
     let work = &format!("One DaemonSet onto {} nodes", args.nodes);
+    let [cpu, server, both, peak] = cost::figures(work, "CPU, s", STOCK, &costs);
     Ok(vec![
-        cpu.figure(work, "CPU, s").at_most(0.2),
+        cpu.at_most(0.1),
+        server,
+        both,
+        peak,
         memory.figure(work, "Peak memory, MiB").at_most(0.2),
         wall.figure(work, "Wall time, s").at_most(1.0),
         Figure::new(work, "Wall time, s", &wall.berth).against("bare client", &bare).at_most(1.15),
@@ -81,10 +86,6 @@ async fn create_directly(cluster: &Cluster, set: &Value, nodes: usize, connectio
     // The end is found in the same way, and at the same cost to the API server, as for a controller.
     tokio::try_join!(create, await_pods(cluster.api(), nodes))?;
     Ok(start.elapsed())
-}
-
-fn pods_path() -> String {
-    format!("/api/v1/namespaces/{NAMESPACE}/pods")
 }
 
 async fn count_pods(api: &Api) -> usize {

@@ -1,18 +1,22 @@
 //! Nodes join, one at a time, a cluster that runs one DaemonSet.
 
 use std::num::NonZero;
+use std::time::Instant;
 
 use anyhow::ensure;
 use berth_testbed::{NODE, node};
 
-use super::{Contender, PLACED, PairedSamples, await_status, cluster_of, node_name, one_pod_each, typical_daemon_set};
+use super::arrivals::Arrivals;
+use super::cost::{self, Costs, Meter};
+use super::{Contender, PLACED, PairedSamples, STOCK};
+use super::{await_status, cluster_of, node_name, one_pod_each, typical_daemon_set};
 use crate::bench::Bench;
-use crate::bench::figure::{Figure, count};
-use crate::bench::usage::{self, CpuClock};
+use crate::bench::figure::{Figure, Samples, count};
+use crate::bench::usage;
 
 #[derive(clap::Args)]
 pub(in crate::bench) struct Args {
-    /// How many nodes the large cluster has. The small one has a tenth
+    /// How many nodes the large cluster has. The small one has a twenty-fifth
     #[arg(long, value_name = "N", default_value_t = 5000)]
     nodes: usize,
     /// How many nodes join in each run
@@ -21,19 +25,22 @@ pub(in crate::bench) struct Args {
 }
 
 pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<Vec<Figure>> {
-    let few = args.nodes / 10;
-    let small = measure(bench, few, args.joins.get()).await?;
-    let large = measure(bench, args.nodes, args.joins.get()).await?;
-    let (work, quantity) = (&format!("A node joins {} others", args.nodes), "CPU per node, ms");
-    Ok(vec![
-        large.figure(work, quantity).at_most(0.02),
-        Figure::new(work, quantity, &large.berth).against(&format!("Berth at {few} nodes"), &small.berth).at_most(2.0),
-        small.figure(&format!("A node joins {few} others"), quantity),
-    ])
+    let few = args.nodes / 25;
+    let (small, small_latency) = measure(bench, few, args.joins.get()).await?;
+    let (large, latency) = measure(bench, args.nodes, args.joins.get()).await?;
+    let [work, small_work] = &[args.nodes, few].map(|nodes| format!("A node joins {nodes} others"));
+    let (quantity, until_pod) = ("CPU per node, ms", "From the node to its pod, ms");
+    let [cpu, server, both, peak] = cost::figures(work, quantity, STOCK, &large);
+    let growth = Figure::new(work, quantity, &large[0].own).against(&format!("Berth at {few} nodes"), &small[0].own);
+    let figures =
+        [cpu.at_most(0.02), growth.at_most(2.0), server, both, peak, latency.figure(work, until_pod).at_most(1.0)];
+    let small = cost::figures(small_work, quantity, STOCK, &small);
+    Ok(figures.into_iter().chain(small).chain([small_latency.figure(small_work, until_pod).at_most(1.0)]).collect())
 }
 
-async fn measure(bench: &Bench, nodes: usize, joins: usize) -> anyhow::Result<PairedSamples> {
-    let (cluster, set, mut cpu) = (cluster_of(nodes).await, typical_daemon_set("agent"), PairedSamples::default());
+async fn measure(bench: &Bench, nodes: usize, joins: usize) -> anyhow::Result<([Costs; 2], PairedSamples)> {
+    let (cluster, set) = (cluster_of(nodes).await, typical_daemon_set("agent"));
+    let (mut costs, mut latency) = <([Costs; 2], PairedSamples)>::default();
     let api = cluster.api();
     api.create(&set).await;
     for (turn, contender) in bench.turns(Contender::BOTH).enumerate() {
@@ -42,14 +49,18 @@ async fn measure(bench: &Bench, nodes: usize, joins: usize) -> anyhow::Result<Pa
         usage::settle(&controller).await?;
 
         let names: Vec<_> = (0..joins).map(|join| node_name(nodes + turn * joins + join)).collect();
-        let (before, clock) = (api.requests().await, CpuClock::start(&controller)?);
+        let (mut arrivals, mut times) = (Arrivals::from_now(api).await, Samples::default());
+        let (before, meter) = (api.requests().await, Meter::start(&cluster, &controller)?);
         for (earlier, name) in names.iter().enumerate() {
+            let start = Instant::now();
             api.create(node(name)).await;
+            times.push(arrivals.millis_until(1, start).await?);
             // No two joins share a status update or a sync.
             await_status(api, &controller, &set, PLACED, nodes + earlier + 1).await?;
         }
         usage::settle(&controller).await?;
-        cpu.push(contender, clock.elapsed()?.as_secs_f64() * 1e3 / count(joins));
+        costs[contender as usize].push(&meter, &controller, 1e3 / count(joins))?;
+        latency.push(contender, times.median());
         let created = api.requests().await.since(&before).pods_created();
         ensure!(created == joins as u64, "{contender:?} created {created} pods for {joins} nodes");
 
@@ -60,5 +71,5 @@ async fn measure(bench: &Bench, nodes: usize, joins: usize) -> anyhow::Result<Pa
             api.delete(NODE, name).await;
         }
     }
-    Ok(cpu)
+    Ok((costs, latency))
 }

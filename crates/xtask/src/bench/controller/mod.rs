@@ -1,9 +1,13 @@
 //! Berth's controller against the stock one. They take turns, each as a fresh process.
 
+mod arrivals;
+pub(super) mod cold_start;
+mod cost;
 pub(super) mod fan_out;
 pub(super) mod join;
 pub(super) mod rollout;
 pub(super) mod scale;
+pub(super) mod small;
 pub(super) mod staged;
 
 use std::collections::BTreeSet;
@@ -17,6 +21,7 @@ use super::figure::{Figure, Samples};
 use super::{Bench, large_cluster, usage};
 
 const NAMESPACE: &str = "default";
+const STOCK: &str = "stock controller";
 const POLL: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_mins(15);
 
@@ -29,32 +34,37 @@ enum Contender {
 impl Contender {
     const BOTH: [Self; 2] = [Self::Berth, Self::Stock];
 
-    /// Launches it with no rate limit and no election.
     async fn start(self, bench: &Bench, cluster: &Cluster) -> anyhow::Result<Process> {
+        launch(cluster.api(), self.program(bench, cluster)).await
+    }
+
+    /// It has no rate limit and no election.
+    fn program(self, bench: &Bench, cluster: &Cluster) -> Program {
         eprintln!("starting {self:?}");
-        let api = cluster.api();
-        let program = match self {
+        match self {
             Self::Berth => bench
                 .berth(["controller", "--mode=takeover", "--leader-elect=false", "--kube-api-qps=0"])
                 .flag("--kubeconfig", cluster.kubeconfig()),
             Self::Stock => {
                 cluster.controller_manager(["daemonset"]).args(["--kube-api-qps=1000000", "--kube-api-burst=1000000"])
             }
-        };
-        launch(api, program).await
+        }
     }
 }
 
 /// Starts a controller, and waits until it has read the cluster and come to rest.
 pub(super) async fn launch(api: &Api, controller: Program) -> anyhow::Result<Process> {
-    // Neither controller serves a DaemonSet before its caches are full.
-    let marker = daemon_set("kube-public", "marker").pod_spec(json!({"nodeSelector": {"no-such-label": "true"}}));
-    api.create(&marker).await;
+    let marker = api.create(marker()).await;
     let process = controller.spawn();
     await_status(api, &process, &marker, &[], 0).await?;
     api.delete(DAEMON_SET, &marker.key()).await;
     usage::settle(&process).await?;
     Ok(process)
+}
+
+/// A DaemonSet for no node. Neither controller gives it a status before its caches are full.
+fn marker() -> Value {
+    daemon_set("kube-public", "marker").pod_spec(json!({"nodeSelector": {"no-such-label": "true"}}))
 }
 
 /// Both contenders' samples of one quantity.
@@ -73,7 +83,7 @@ impl PairedSamples {
     }
 
     fn figure(&self, work: &str, quantity: &str) -> Figure {
-        Figure::new(work, quantity, &self.berth).against("stock controller", &self.stock)
+        Figure::new(work, quantity, &self.berth).against(STOCK, &self.stock)
     }
 }
 
@@ -102,6 +112,10 @@ fn daemon_pod(set: &Value, node: &str) -> Value {
     let own = pod["spec"]["tolerations"].as_array().into_iter().chain(tolerations.as_array()).flatten();
     pod["spec"]["tolerations"] = own.cloned().collect();
     pod
+}
+
+fn pods_path() -> String {
+    format!("/api/v1/namespaces/{NAMESPACE}/pods")
 }
 
 fn node_name(number: usize) -> String {

@@ -5,11 +5,12 @@ use std::time::Instant;
 use anyhow::ensure;
 use berth_testbed::{DAEMON_SET, Kubelet, Object, PodHistory, Value, json};
 
-use super::{Contender, NAMESPACE, PairedSamples, ROLLED_OUT};
+use super::cost::{self, Costs, Meter};
+use super::{Contender, NAMESPACE, PairedSamples, ROLLED_OUT, STOCK};
 use super::{await_status, cluster_of, node_name, one_pod_each, typical_daemon_set};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, count};
-use crate::bench::usage::{self, CpuClock};
+use crate::bench::usage;
 
 #[derive(clap::Args)]
 pub(in crate::bench) struct Args {
@@ -28,20 +29,20 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
     let set = set.merge(json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}}}}));
     api.create(&set).await;
 
-    let (mut cpu, mut writes, mut wall) = <(PairedSamples, PairedSamples, PairedSamples)>::default();
+    let (mut costs, mut writes, mut wall) = <([Costs; 2], PairedSamples, PairedSamples)>::default();
     for (turn, contender) in bench.turns(Contender::BOTH).enumerate() {
         let controller = contender.start(bench, &cluster).await?;
         await_status(api, &controller, &set, ROLLED_OUT, nodes).await?;
         usage::settle(&controller).await?;
 
         let history = PodHistory::record(api, NAMESPACE).await;
-        let (before, clock, start) = (api.requests().await, CpuClock::start(&controller)?, Instant::now());
+        let (before, meter, start) = (api.requests().await, Meter::start(&cluster, &controller)?, Instant::now());
         let template = json!({"metadata": {"annotations": {"turn": turn.to_string()}}});
         api.patch(DAEMON_SET, &set.key(), json!({"spec": {"template": template}})).await;
         await_status(api, &controller, &set, ROLLED_OUT, nodes).await?;
         wall.push(contender, start.elapsed().as_secs_f64());
         usage::settle(&controller).await?;
-        cpu.push(contender, clock.elapsed()?.as_secs_f64());
+        costs[contender as usize].push(&meter, &controller, 1.0)?;
 
         let requests = api.requests().await.since(&before);
         ensure!(requests.pods_created() == nodes as u64, "{contender:?} created {} pods", requests.pods_created());
@@ -55,8 +56,12 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
         history.assert_stayed_in_budget(nodes, nodes.div_ceil(10)).await;
     }
     let work = &format!("A rolling update of {nodes} nodes, 10% at a time");
+    let [cpu, server, both, peak] = cost::figures(work, "CPU, s", STOCK, &costs);
     Ok(vec![
-        cpu.figure(work, "CPU, s").at_most(0.2),
+        cpu.at_most(0.2),
+        server,
+        both,
+        peak,
         writes.figure(work, "API writes").at_most(1.0),
         wall.figure(work, "Wall time, s"),
     ])

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use berth_testbed::{Api, CONTROLLER_REVISION, Cluster, DAEMON_SET, NODE, Object, Value, json};
 
-use super::{Contender, NAMESPACE, PLACED, PairedSamples, await_status, daemon_pod, typical_daemon_set};
+use super::cost::{self, Costs, Meter};
+use super::{Contender, NAMESPACE, PLACED, PairedSamples, STOCK, await_status, daemon_pod, typical_daemon_set};
 use crate::bench::figure::{Figure, count};
 use crate::bench::https_client::Endpoint;
 use crate::bench::usage::{self, CpuClock};
@@ -41,20 +42,19 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
     let names: Vec<_> = (0..nodes).map(|number| large_cluster::node(number).name().to_owned()).collect();
     let sets = load(bench, &cluster, &names, args).await?;
 
-    let (mut start_cpu, mut start_wall, mut beat_cpu, mut peak, mut resident, mut writes) =
-        <(PairedSamples, PairedSamples, PairedSamples, PairedSamples, PairedSamples, PairedSamples)>::default();
+    let [mut start_wall, mut beat_cpu, mut peak, mut writes] = <[PairedSamples; 4]>::default();
+    let mut start_costs = <[Costs; 2]>::default();
     for (turn, contender) in bench.turns(Contender::BOTH).enumerate() {
-        let (before, start) = (api.requests().await, Instant::now());
+        let (before, meter, start) = (api.requests().await, Meter::before_launch(&cluster)?, Instant::now());
         let controller = contender.start(bench, &cluster).await?;
         start_wall.push(contender, start.elapsed().as_secs_f64());
-        start_cpu.push(contender, CpuClock::total(&controller)?.as_secs_f64());
+        start_costs[contender as usize].push(&meter, &controller, 1.0)?;
 
         let (settled, clock) = (api.requests().await, CpuClock::start(&controller)?);
         heartbeats(api, &names, turn, args.heartbeats.get()).await;
         usage::settle(&controller).await?;
         beat_cpu.push(contender, clock.elapsed()?.as_secs_f64() * 1e6 / count(args.heartbeats.get()));
         peak.push(contender, usage::peak_mib(&controller)?);
-        resident.push(contender, usage::resident_mib(&controller)?);
 
         for set in &sets {
             await_status(api, &controller, set, PLACED, nodes).await?;
@@ -66,12 +66,15 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
     }
     let daemons = nodes * sets.len();
     let work = &format!("{nodes} nodes and {} pods, {daemons} of them daemons", daemons * (1 + OTHER_PODS));
+    let [cpu, server, both, server_peak] = cost::figures(work, "CPU to start, s", STOCK, &start_costs);
     Ok(vec![
         peak.figure(work, "Peak memory, MiB").at_most(0.1),
-        Figure::new(work, "Peak memory, MiB", &peak.berth).at_most(100.0),
-        resident.figure(work, "Memory once settled, MiB"),
-        start_cpu.figure(work, "Cold start CPU, s"),
-        start_wall.figure(work, "Cold start wall time, s"),
+        Figure::new(work, "Peak memory, MiB", &peak.berth).at_most(64.0),
+        cpu,
+        server,
+        both,
+        server_peak,
+        start_wall.figure(work, "Wall time to start, s").at_most(0.7),
         beat_cpu.figure(work, "CPU per heartbeat, µs"),
         Figure::new(work, "Writes once settled", &writes.berth).at_most(0.0),
     ])

@@ -3,12 +3,14 @@
 use anyhow::ensure;
 use berth_testbed::{DAEMON_SET, EVENT, Kubelet, Object, ROLLOUT_POLICY, Value, eventually, eventually_eq, json};
 
+use super::cost::{self, Costs, Meter};
 use super::{Contender, NAMESPACE, ROLLED_OUT, await_status, cluster_of, node_name, one_pod_each, typical_daemon_set};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, Samples, count};
-use crate::bench::usage::{self, CpuClock};
+use crate::bench::usage;
 
 const POLICY: &str = "bench";
+const PEER: &str = "without stages";
 
 #[derive(clap::Args)]
 pub(in crate::bench) struct Args {
@@ -44,7 +46,7 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
     let stages_begun =
         async || api.list(EVENT, NAMESPACE).await.iter().filter(|it| it["reason"] == "StageStarted").count();
 
-    let (mut cpu, mut writes) = <([Samples; 2], [Samples; 2])>::default();
+    let (mut costs, mut writes) = <([Costs; 2], [Samples; 2])>::default();
     for (turn, is_staged) in bench.turns([false, true]).enumerate() {
         _ = api.delete(ROLLOUT_POLICY, POLICY).result().await;
         let controller = Contender::Berth.start(bench, &cluster).await?;
@@ -56,21 +58,21 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
         }
         usage::settle(&controller).await?;
 
-        let (stages_before, before, clock) =
-            (stages_begun().await, api.requests().await, CpuClock::start(&controller)?);
+        let (stages_before, before, meter) =
+            (stages_begun().await, api.requests().await, Meter::start(&cluster, &controller)?);
         let annotations = json!({"turn": turn.to_string()});
         api.patch(DAEMON_SET, &set.key(), json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}))
             .await;
         await_status(api, &controller, &set, ROLLED_OUT, nodes).await?;
         usage::settle(&controller).await?;
-        cpu[usize::from(is_staged)].push(clock.elapsed()?.as_secs_f64());
+        costs[usize::from(!is_staged)].push(&meter, &controller, 1.0)?;
 
         let requests = api.requests().await.since(&before);
         ensure!(requests.pods_created() == nodes as u64, "the rollout created {} pods", requests.pods_created());
         // The benchmark's own patch is not the controller's write.
         let all =
             requests.controller_writes().total() - 1 + requests.writes().resource("rolloutpolicies/status").total();
-        writes[usize::from(is_staged)].push(count(all));
+        writes[usize::from(!is_staged)].push(count(all));
         let pods = one_pod_each(api, (0..nodes).map(node_name)).await?;
         let is_new = |pod: &Value| pod["metadata"]["annotations"]["turn"] == annotations["turn"];
         ensure!(pods.iter().all(is_new), "a pod of the old template is left");
@@ -78,7 +80,12 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
         ensure!(stages == if is_staged { 3 } else { 0 }, "the rollout had {stages} stages");
     }
     let work = &format!("A rolling update of {nodes} nodes in three stages");
-    let figure =
-        |quantity, [plain, staged]: &[Samples; 2]| Figure::new(work, quantity, staged).against("without stages", plain);
-    Ok(vec![figure("CPU, s", &cpu).at_most(1.2), figure("API writes", &writes)])
+    let [cpu, server, both, peak] = cost::figures(work, "CPU, s", PEER, &costs);
+    Ok(vec![
+        cpu.at_most(1.2),
+        server,
+        both,
+        peak,
+        Figure::new(work, "API writes", &writes[0]).against(PEER, &writes[1]),
+    ])
 }

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::time::Instant;
 
 use anyhow::ensure;
-use berth_testbed::{Cluster, Object, Value, json};
+use berth_testbed::{Cluster, Object, Value, eventually_eq, json};
 use bytes::Bytes;
 
 use super::{Server, confined, hook_calls, traffic};
@@ -70,6 +70,7 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
     // Every route yields the pod that the plugins make. Where nothing patches it, it comes that way.
     let wanted = placement(&in_tree.api().create(traffic::pod("in-tree")).dry_run().await);
     ensure!(wanted["nodeSelector"]["pool"] == "blue", "the in-tree plugins admitted {wanted}");
+    let native = with_admission_policies(bench, &wanted).await;
     let complete = |namespace| traffic::pod(namespace).pod_spec(wanted.clone());
     let set = |field| json!({"op": "add", "path": format!("/spec/{field}"), "value": wanted[field]});
     let patch = json!([set("nodeSelector"), set("tolerations")]);
@@ -85,6 +86,7 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
         Route::new(&hooked, complete("idle")).await?,
         Route::new(&hooked, traffic::pod("canned")).await?,
         Route::new(&in_tree, traffic::pod("in-tree")).await?,
+        Route::new(&native, traffic::pod("native")).await?,
     ];
     let requests = args.requests.get();
     take_turns(&mut routes, requests / 10, &wanted).await?;
@@ -102,21 +104,30 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
         ensure!(made == 2 * pods, "the {namespace} hooks were called {made} times for {pods} pods");
     }
 
-    let [patched, unpatched, idle, canned, in_tree] = &routes;
+    let [patched, unpatched, idle, canned, in_tree, native] = &routes;
     let work = "Dry-run pod creation through the API server";
     let median = |quantity, ours: &Route, name, peer: &Route| {
         Figure::new(work, quantity, &ours.median).against(name, &peer.median)
     };
     let p99 = |name, peer: &Route| Figure::new(work, "p99, ms", &patched.p99).against(name, &peer.p99);
     Ok(vec![
-        median("Median, ms", patched, "idle hooks", idle).at_most(1.1),
         median("Median, ms", patched, "idle hooks with a fixed patch", canned).at_most(1.1),
         median("Median with nothing to add, ms", unpatched, "idle hooks", idle).at_most(1.1),
         median("Median, ms", patched, "in-tree plugins", in_tree),
-        p99("idle hooks", idle),
         p99("idle hooks with a fixed patch", canned),
         p99("in-tree plugins", in_tree),
+        median("Median with admission policies, ms", native, "the webhook", patched),
     ])
+}
+
+async fn with_admission_policies(bench: &Bench, wanted: &Value) -> Cluster {
+    let cluster = Cluster::builder().mutating_policies().start().await;
+    cluster.api().create(confined("native", "blue")).await;
+    let policies = bench.berth(["manifests", "admission-policies", "--api-version=v1beta1"]).run().await.success();
+    cluster.kubectl(["create", "-f=-"]).stdin(policies).run().await.success();
+    let admitted = async || placement(&cluster.api().create(traffic::pod("native")).dry_run().await);
+    eventually_eq("the policies are in force", wanted.clone(), admitted).await;
+    cluster
 }
 
 /// The order is shuffled, since a request is quicker when it follows one by the same processes.

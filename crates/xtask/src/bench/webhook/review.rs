@@ -6,6 +6,7 @@ use berth_testbed::{Binary, Cluster, json};
 use super::traffic::{Load, Review};
 use super::{Server, confined};
 use crate::bench::figure::{Figure, Samples, count};
+use crate::bench::https_client::Connection;
 use crate::bench::{Bench, usage};
 
 const NAMESPACE: &str = "shop";
@@ -30,7 +31,7 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
     let rule = cluster.files().write("rule.rego", include_str!("node_selector.rego"));
     let wanted = json!({"kubernetes.io/os": "linux", "pool": "blue"});
 
-    let (mut cpu, mut memory) = <([Samples; 2], [Samples; 2])>::default();
+    let [mut cpu, mut serial_cpu, mut memory] = <[[Samples; 2]; 3]>::default();
     for contender in bench.turns([Contender::Berth, Contender::Opa]) {
         eprintln!("starting {contender:?}");
         let (server, path) = match contender {
@@ -47,18 +48,20 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
         let says_why = refusal["status"]["message"].as_str().is_some_and(|message| message.contains("conflicts"));
         ensure!(refusal["allowed"] == false && says_why, "{contender:?} did not refuse a conflict: {refusal}");
 
-        let cost = args.load.cpu_per_review(&server, async |connection, _| {
+        let send = async |connection: &mut Connection, _| {
             let spec = review.admit(connection, path, NAMESPACE).await?;
             ensure!(spec["nodeSelector"] == wanted, "{contender:?} made {spec}");
             Ok(())
-        });
-        cpu[contender as usize].push(cost.await?);
+        };
+        cpu[contender as usize].push(args.load.cpu_per_review(&server, &send).await?);
+        serial_cpu[contender as usize].push(args.load.serial().cpu_per_review(&server, &send).await?);
         memory[contender as usize].push(usage::peak_mib(&server.process)?);
     }
     let work = &format!("A pod review of {:.0} KB", (count(review.bytes()) / 1e3).floor());
     let compare = |quantity, [berth, opa]: &[Samples; 2]| Figure::new(work, quantity, berth).against("OPA", opa);
     Ok(vec![
         compare("CPU per review, µs", &cpu).at_most(1.0 / 15.0),
+        compare("The same, one at a time, µs", &serial_cpu).at_most(1.0 / 15.0),
         compare("Peak memory, MiB", &memory).at_most(1.0 / 3.0),
     ])
 }

@@ -28,6 +28,11 @@ pub(super) struct Load {
 }
 
 impl Load {
+    /// The same reviews, one at a time on one connection.
+    pub(super) fn serial(&self) -> Self {
+        Self { reviews: self.reviews, clients: NonZero::<usize>::MIN }
+    }
+
     /// The server's CPU time for each review, in microseconds. `send` makes the review of that number.
     pub(super) async fn cpu_per_review(
         &self,
