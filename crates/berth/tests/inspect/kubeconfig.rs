@@ -109,7 +109,7 @@ impl Fixture {
     fn take_runs(&self) -> Vec<Value> {
         let runs = fs::read_to_string(self.files.path().join("runs")).unwrap_or_default();
         self.files.write("runs", "");
-        runs.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        serde_json::Deserializer::from_str(&runs).into_iter().map(Result::unwrap).collect()
     }
 }
 
