@@ -132,6 +132,9 @@ topologySpreadConstraints:
 {{- $ := first . }}
 {{- $image := $.Values.image }}
 {{- $repository := required "set image.repository to where you pushed the image: see docs/install.md" $image.repository }}
+{{- if and (contains "/" $repository) (contains ":" (base $repository)) }}
+{{- fail "image.repository ends in a tag or a digest: put the tag in image.tag, or the digest in image.digest" }}
+{{- end }}
 {{- $version := ternary (print ":" ($image.tag | default $.Chart.AppVersion)) (print "@" $image.digest) (empty $image.digest) -}}
 name: {{ index . 1 }}
 image: {{ print $repository $version | quote }}

@@ -178,7 +178,7 @@ pub enum FlagError {
     #[error("{0} is both enabled and disabled")]
     EnabledAndDisabled(&'static str),
     /// Only other releases have the plugin.
-    #[error("Kubernetes {1} has no plugin {0}, which came in {since}; pass --kubernetes-version", since = releases_with(.0).start())]
+    #[error("Kubernetes {1} has no plugin {0}, which came in {since}; --kubernetes-version names the release", since = releases_with(.0).start())]
     NotInRelease(&'static str, Version),
 }
 

@@ -13,7 +13,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 /// Decides which nodes a namespace's pods may use, and makes DaemonSets respect that decision.
 #[derive(Parser)]
-#[command(name = "berth", version, max_term_width = 100)]
+#[command(name = "berth", version, max_term_width = 100, args_override_self = true)]
 struct Cli {
     #[command(flatten)]
     cluster: flags::Cluster,

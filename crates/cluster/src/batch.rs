@@ -3,12 +3,13 @@
 //! The kernel wakes a thread for each packet on any socket that it waits on, whether or not a task is
 //! reading. So this watch has a thread and a connection of its own, and its pauses delay nothing else.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
 use crate::protobuf::FromProtobuf;
 use crate::{Cached, Client, Event, Query, watch_protobuf};
@@ -17,6 +18,10 @@ use crate::{Cached, Client, Event, Query, watch_protobuf};
 const LARGEST_BATCH: usize = 256;
 /// How long events about objects that are not [relevant](Cached::is_relevant) wait for one that is.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+/// After this many batches with no relevant object, pauses are [`CALM_FACTOR`] times as long.
+const CALM_AFTER: u32 = 8;
+const CALM_FACTOR: u32 = 4;
 
 /// Like [`watch_protobuf`], but pauses for `interval` between reads while events follow closely on each other.
 /// An event that ends a quiet spell is read at once, and so is a list.
@@ -49,24 +54,21 @@ fn read<T: Cached + FromProtobuf + DeserializeOwned + Send + 'static>(
 ) -> Result<(), tower::BoxError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut events = runtime.block_on(async { client.separate().map(|client| watch_protobuf(&client, query)) })?;
-    let mut pace = Pace { interval, is_listing: false };
+    let mut pace = Pace::new(interval);
     let (mut held, mut send_by) = (Vec::new(), None);
     loop {
         let idle_since = Instant::now();
         let next = async {
             tokio::select! {
                 biased;
-                batch = next_batch(&mut events) => Some(batch),
-                () = async { tokio::time::sleep_until(send_by.unwrap_or(idle_since).into()).await }, if send_by.is_some() => {
-                    Some(Vec::new())
-                }
+                batch = next_batch(&mut events, send_by) => Some(batch),
                 () = batches.closed() => None,
             }
         };
         let Some(batch) = runtime.block_on(next) else { return Ok(()) };
-        let pause = pace.pause_after(&batch, idle_since.elapsed());
         let is_due = *send_by.get_or_insert(Instant::now() + LONGEST_HOLD) <= Instant::now();
         let is_urgent = !batch.iter().all(can_wait);
+        let pause = pace.pause_after(&batch, is_urgent, idle_since.elapsed());
         held.extend(batch);
         if is_due || is_urgent || held.len() >= LARGEST_BATCH {
             send_by = None;
@@ -83,9 +85,14 @@ fn can_wait<T: Cached>(event: &Event<T>) -> bool {
     matches!(event, Event::Applied(object) | Event::Deleted(object) if !object.is_relevant())
 }
 
-/// The next event, and those that have arrived with it.
-async fn next_batch<T>(events: &mut (impl Stream<Item = T> + Unpin)) -> Vec<T> {
-    let mut batch = Vec::from_iter(events.next().await);
+/// The next event, and those that have arrived with it. It is empty if none has come by `deadline`.
+async fn next_batch<T>(events: &mut (impl Stream<Item = T> + Unpin), deadline: Option<Instant>) -> Vec<T> {
+    // Only this wait may be cut short. Any later, events would be lost.
+    let first = match deadline {
+        Some(deadline) => timeout_at(deadline, events.next()).await.ok().flatten(),
+        None => events.next().await,
+    };
+    let mut batch = Vec::from_iter(first);
     while batch.len() < LARGEST_BATCH {
         // The connection's task hands over one chunk at a time, so it must run before the socket counts as empty.
         tokio::select! {
@@ -100,18 +107,28 @@ async fn next_batch<T>(events: &mut (impl Stream<Item = T> + Unpin)) -> Vec<T> {
 struct Pace {
     interval: Duration,
     is_listing: bool,
+    batches_since_urgent: u32,
 }
 
 impl Pace {
+    fn new(interval: Duration) -> Self {
+        Self { interval, is_listing: false, batches_since_urgent: 0 }
+    }
+
     /// How long to pause after a batch that was `waited` for.
-    fn pause_after<T>(&mut self, batch: &[Event<T>], waited: Duration) -> Duration {
+    fn pause_after<T>(&mut self, batch: &[Event<T>], is_urgent: bool, waited: Duration) -> Duration {
         let was_listing = self.is_listing;
         for event in batch {
             self.is_listing =
                 matches!(event, Event::Listing) || (self.is_listing && !matches!(event, Event::Listed(_)));
         }
         let has_backlog = was_listing || self.is_listing || batch.len() == LARGEST_BATCH;
-        if has_backlog || waited >= self.interval { Duration::ZERO } else { self.interval }
+        self.batches_since_urgent = if is_urgent { 0 } else { self.batches_since_urgent.saturating_add(1) };
+        match self.batches_since_urgent {
+            _ if has_backlog || waited >= self.interval => Duration::ZERO,
+            ..CALM_AFTER => self.interval,
+            _ => self.interval * CALM_FACTOR,
+        }
     }
 }
 
@@ -122,7 +139,7 @@ mod tests {
 
     #[test]
     fn only_events_that_follow_closely_on_others_cause_a_pause() {
-        let mut pace = Pace { interval: Duration::from_millis(25), is_listing: false };
+        let mut pace = Pace::new(Duration::from_millis(25));
         let event = Event::Applied(());
         let cases = [
             ("a list begins", vec![Event::Listing], 0, 0),
@@ -133,7 +150,27 @@ mod tests {
             ("a backlog", vec![event; LARGEST_BATCH], 0, 0),
         ];
         for (name, batch, waited, pause) in cases {
-            assert_eq!(pace.pause_after(&batch, Duration::from_millis(waited)).as_millis(), pause, "{name}");
+            assert_eq!(pace.pause_after(&batch, true, Duration::from_millis(waited)).as_millis(), pause, "{name}");
         }
+    }
+
+    #[test]
+    fn pauses_are_longer_only_while_nothing_relevant_happens() {
+        let mut pace = Pace::new(Duration::from_millis(25));
+        let mut pause = |is_urgent| pace.pause_after(&[Event::Applied(())], is_urgent, Duration::ZERO).as_millis();
+        assert_eq!([false; 9].map(&mut pause), [25, 25, 25, 25, 25, 25, 25, 100, 100]);
+        assert_eq!([true, false].map(pause), [25, 25]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_deadline_ends_the_wait_and_loses_no_event() {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let mut events = stream::poll_fn(move |cx| receiver.poll_recv(cx));
+        let deadline = Instant::now() + LONGEST_HOLD;
+        assert_eq!((next_batch(&mut events, Some(deadline)).await, Instant::now()), (vec![], deadline));
+        for event in [1, 2] {
+            sender.send(event).unwrap();
+        }
+        assert_eq!(next_batch(&mut events, Some(deadline)).await, [1, 2]);
     }
 }

@@ -7,7 +7,7 @@ use berth_placement::admission::{Addition, NamedNode, Problem, Reason, Rules, Se
 use berth_placement::policy::Mode;
 
 use crate::model::{Model, Scope};
-use crate::read::{Unreadable, Workload};
+use crate::read::{Part, Unreadable, Workload};
 use crate::{Code, Controller, Enforcement, Kind, Note, some_of};
 
 const IN_TREE_FIX: &str = "pass --in-tree if the API server runs the plugins itself";
@@ -58,6 +58,11 @@ impl Model<'_> {
             } else if setup.admission_policies.is_some() {
                 let fix = format!("print and apply the admission policies again with it, or {IN_TREE_FIX}");
                 (format!("Berth's admission policies lack {plugin}"), fix)
+            } else if self.inventory.installation.admission_policies.is_hidden {
+                let message = format!(
+                    "Berth's webhook runs without {plugin}, so {source} applies only if the API server applies it"
+                );
+                return Note::new(Code::PluginOff, message).fix("berth plan --live shows whether it does");
             } else {
                 let fix = format!("add it to the chart's webhook.plugins, or {IN_TREE_FIX}");
                 (format!("Berth's webhook runs without {plugin}"), fix)
@@ -101,6 +106,12 @@ impl Model<'_> {
         let installation = &self.inventory.installation;
         let unreadable = self.inventory.unreadable.iter().filter(|unreadable| self.matters(unreadable, used_model));
         let mut notes: Vec<_> = unreadable.map(Note::from).chain(installation.notes.iter().cloned()).collect();
+        notes.extend(installation.admission_policies.missing.map(Part::note));
+        if self.setup.admission_policies.is_some() && self.setup.webhook_runs_plugins() {
+            let message =
+                "the webhook enforces the two plugins too, and the model has only the admission policies' settings";
+            notes.push(Note::new(Code::PluginsRunTwice, message).fix("set the chart's webhook.plugins to []"));
+        }
         notes.extend(self.not_enforced(is_chosen));
         let is_found_out = self.setup.flags.controller.is_none();
         if is_found_out && installation.controller.is_none() && self.setup.controller == Controller::Takeover {

@@ -38,11 +38,13 @@ pub(crate) struct Scope<'a> {
     pub reservations: Arc<Reservations>,
 }
 
-/// The configuration is left out: it is the same in every scope, and may be large.
 impl PartialEq for Scope<'_> {
     fn eq(&self, other: &Self) -> bool {
         (&self.namespace, self.enforcement, self.plugins, &self.policies, &self.idle_policies)
             == (&other.namespace, other.enforcement, other.plugins, &other.policies, &other.idle_policies)
+            && self.settings == other.settings
+            // The configuration may be large, and is nearly always the same one.
+            && (std::ptr::eq(self.config, other.config) || self.config == other.config)
             && ([self, other].iter().all(|scope| !scope.reservations.may_bind(&scope.namespace, &scope.policies))
                 || self.reservations == other.reservations)
     }
@@ -102,7 +104,7 @@ impl<'a> Model<'a> {
 
     /// The same with the webhook as the flags and the files propose it.
     pub(crate) fn proposing(self) -> Self {
-        Self { setup: self.setup.proposing(self.inventory.coverage_proposed()), ..self }
+        Self { setup: self.setup.proposing(self.inventory), ..self }
     }
 
     pub(crate) fn namespace(&self, name: &str) -> Cow<'a, Namespace> {

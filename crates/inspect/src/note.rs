@@ -42,6 +42,10 @@ pub enum Code {
     InTreeRefuses,
     /// Berth's admission policies refuse what they cannot judge.
     AdmissionPolicyLimit,
+    /// One of the objects of Berth's admission policies does not exist.
+    AdmissionPolicyMissing,
+    /// Both the webhook and the admission policies enforce the two plugins.
+    PluginsRunTwice,
     /// A policy matches no namespace.
     PolicyUnused,
     /// The namespace has rules that the webhook never applies.

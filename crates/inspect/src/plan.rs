@@ -38,7 +38,9 @@ pub async fn plan(inputs: &Inputs<'_>, options: &PlanOptions<'_>) -> Result<Plan
     let kinds = [&Kind::ALL[..], &[Kind::Custom("")]].concat();
     let mut inventory = inputs.files.inventory(&kinds, inputs.default_namespace())?;
     let changes_policies = !(inventory.proposed().policies.is_empty() && options.deleted_policies.is_empty());
-    let changes_webhook = inputs.assumptions.enforce || inventory.coverage_proposed().hooks().is_some();
+    let changes_webhook = inputs.assumptions.enforce
+        || inventory.coverage_proposed().hooks().is_some()
+        || inventory.installation.admission_policies.proposed.is_some();
     let reaches_any_namespace = (changes_policies || changes_webhook) && inputs.only_namespace().is_none();
     let mut needed: BTreeSet<_> = inventory.workloads().iter().map(|found| found.meta.namespace.clone()).collect();
     needed.extend(inventory.proposed().namespaces.keys().map(|&name| name.to_owned()));
@@ -122,7 +124,8 @@ pub async fn plan(inputs: &Inputs<'_>, options: &PlanOptions<'_>) -> Result<Plan
         if inputs.cluster.is_none() && (changes_capacity || !changed.is_empty()) {
             incomplete_because = Some("the files make a change, and have no workload to try it on".to_owned());
         }
-        notes.push(Note::new(Code::NoWorkloads, "there is no workload to plan"));
+        let why = if has_subject && inputs.cluster.is_some() { ": none in the cluster is affected" } else { "" };
+        notes.push(Note::new(Code::NoWorkloads, format!("there is no workload to plan{why}")));
     }
     Ok(Plan {
         api_version: API_VERSION,

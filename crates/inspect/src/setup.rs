@@ -102,6 +102,8 @@ pub(crate) struct Setup<'a> {
     /// The user that Berth's controller creates daemon pods as, if it places them and has said.
     pub controller_user: Option<&'a str>,
     cover: &'a [String],
+    /// Whether only some of the admission policies' objects exist.
+    lacks_part: bool,
     /// Whether `--enforce` is in effect.
     enforces: bool,
     /// Whether a webhook is assumed that the cluster is known not to have.
@@ -112,13 +114,6 @@ impl<'a> Setup<'a> {
     pub(crate) fn new(flags: &'a Assumptions, inventory: &'a Inventory, nodes: &NodeIndex) -> Self {
         let (installation, coverage) = (&inventory.installation, inventory.coverage_today());
         let published = installation.webhook.as_ref();
-        let is_on_trial = |policies: &WebhookSettings| {
-            policies.enforcement == Mode::Warn && published.is_some_and(|webhook| webhook.enforcement == Mode::Enforce)
-        };
-        let admission_policies =
-            installation.admission_policies.as_ref().filter(|it| !flags.in_tree && !is_on_trial(it));
-        // The webhook's settings say nothing about plugins that the API server runs.
-        let for_plugins = admission_policies.or(published).filter(|_| !flags.in_tree);
         let has_companion = coverage.hooks().is_some_and(|hooks| hooks.companion)
             && published.is_none_or(|webhook| webhook.companion && webhook.enforcement == Mode::Enforce);
         let controller = flags.controller.unwrap_or_else(|| match (installation.is_taken_over(nodes), has_companion) {
@@ -128,25 +123,53 @@ impl<'a> Setup<'a> {
         });
         let lease = installation.controller.as_ref().filter(|_| controller == Controller::Takeover);
         // A preview of the first installation needs the present as it is.
-        let is_previewed = flags.enforce || !flags.cover.is_empty() || inventory.coverage_proposed() != coverage;
-        Self {
+        let is_previewed = flags.enforce
+            || !flags.cover.is_empty()
+            || inventory.coverage_proposed() != coverage
+            || installation.admission_policies.proposed.is_some();
+        let setup = Self {
             assumes_webhook: coverage == Coverage::Unregistered && published.is_none() && !is_previewed,
             flags,
             published,
-            admission_policies,
-            settings: for_plugins.map_or_else(|| flags.settings.clone(), |webhook| flags.over(&webhook.settings)),
-            config: for_plugins.filter(|_| !flags.given.config).map_or(&flags.config, |webhook| &webhook.config),
+            admission_policies: None,
+            lacks_part: installation.admission_policies.missing.is_some(),
+            settings: flags.settings.clone(),
+            config: &flags.config,
             coverage,
             mode: published.map_or(Mode::Enforce, |webhook| webhook.enforcement),
             controller,
             controller_user: lease.and_then(|lease| lease.record.user.as_deref()),
             cover: &[],
             enforces: false,
-        }
+        };
+        setup.with_plugins(installation.admission_policies.stored.as_ref())
     }
 
-    /// The set-up with this `coverage`, and after `--cover` and `--enforce`.
-    pub(crate) fn proposing(self, coverage: Coverage) -> Self {
+    /// Takes the two plugins' settings from these admission `policies`, or else from the webhook.
+    fn with_plugins(self, policies: Option<&'a WebhookSettings>) -> Self {
+        let flags = self.flags;
+        let is_on_trial =
+            |policies: &WebhookSettings| policies.enforcement == Mode::Warn && self.webhook_runs_plugins();
+        let admission_policies = policies.filter(|policies| !flags.in_tree && !is_on_trial(policies));
+        // Neither says anything about plugins that the API server runs.
+        let Some(source) = admission_policies.or(self.published).filter(|_| !flags.in_tree) else { return self };
+        let config = if flags.given.config { &flags.config } else { &source.config };
+        Self { admission_policies, settings: flags.over(&source.settings), config, ..self }
+    }
+
+    /// Whether the webhook is known to enforce either plugin.
+    pub(crate) fn webhook_runs_plugins(&self) -> bool {
+        self.published.is_some_and(|WebhookSettings { enforcement, settings, .. }| {
+            *enforcement == Mode::Enforce && (settings.node_selector || settings.toleration_restriction)
+        })
+    }
+
+    /// The set-up as the files would leave it, and after `--cover` and `--enforce`.
+    pub(crate) fn proposing(mut self, inventory: &'a Inventory) -> Self {
+        if let Some(policies) = &inventory.installation.admission_policies.proposed {
+            self = Self { lacks_part: false, ..self }.with_plugins(Some(policies));
+        }
+        let coverage = inventory.coverage_proposed();
         let mode = if self.flags.enforce { Mode::Enforce } else { self.mode };
         let is_absent = coverage == Coverage::Unregistered && self.published.is_none();
         let assumes_webhook = self.assumes_webhook || (is_absent && self.flags.enforce);
@@ -173,13 +196,18 @@ impl<'a> Setup<'a> {
 
     /// What becomes of the two plugins' rules in a namespace where the webhook does as `webhook` says.
     pub(crate) fn plugin_enforcement(&self, Namespace { name, .. }: &Namespace, webhook: Enforcement) -> Enforcement {
-        match self.admission_policies {
-            _ if self.flags.in_tree || self.cover.contains(name) => Enforcement::Enforced,
-            None => webhook,
-            Some(policies) if policies.coverage.hooks().is_some_and(|it| it.exempts(name)) => Enforcement::Exempt,
+        let is_exempt = |policies: &WebhookSettings| {
+            policies.coverage.hooks().is_some_and(|it| it.exempts(name)) || self.flags.exempt.contains(name)
+        };
+        let own = match self.admission_policies {
+            _ if self.flags.in_tree || self.cover.contains(name) => return Enforcement::Enforced,
+            None => return webhook,
+            Some(policies) if is_exempt(policies) => Enforcement::Exempt,
+            Some(_) if self.lacks_part => Enforcement::NotCovered,
             Some(policies) if policies.enforcement == Mode::Warn && !self.enforces => Enforcement::WarnOnly,
-            Some(_) => Enforcement::Enforced,
-        }
+            Some(_) => return Enforcement::Enforced,
+        };
+        if self.webhook_runs_plugins() { webhook } else { own }
     }
 
     /// What stands in for the two plugins, for messages.

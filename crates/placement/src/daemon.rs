@@ -77,6 +77,12 @@ impl DaemonSpec {
         &self.placement
     }
 
+    /// A spec with only these `fields`, and the others as they are.
+    pub fn split(&self, fields: &[&str]) -> (Self, Map<String, Value>) {
+        let (spec, others) = self.spec.clone().into_iter().partition(|(name, _)| fields.contains(&name.as_str()));
+        (Self { spec, placement: self.placement.clone() }, others)
+    }
+
     /// The spec with the template's own affinity.
     pub fn unpinned(&self) -> Value {
         Value::Object(self.spec.clone())

@@ -147,7 +147,10 @@ impl Webhook {
 
     /// Asks the API server for its version, on which a pod's QoS class can depend.
     pub async fn read_server_version(&mut self, client: &Client) {
-        let version = client.call::<serde_json::Value>(Request::path("/version")).await.unwrap_or_default();
+        let version = client.call::<serde_json::Value>(Request::path("/version")).await;
+        let warn =
+            |error: &_| tracing::warn!(%error, "cannot read the API server's version; taking it for 1.36 or older");
+        let version = version.inspect_err(warn).unwrap_or_default();
         // A managed cluster's may read "34+".
         self.options.server_minor = version["minor"].as_str().and_then(|it| it.trim_end_matches('+').parse().ok());
     }

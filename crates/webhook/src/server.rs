@@ -14,6 +14,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use rustls::ServerConfig;
+use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -35,6 +36,7 @@ const MOST_CONNECTIONS: usize = 768;
 const MOST_STREAMS: u32 = 100;
 /// The most that an HTTP/1.1 connection reads at once, and so the limit on a request's headers.
 const READ_BUFFER: usize = 32 << 10;
+const TLS_RECORD: usize = 16 << 10;
 
 /// Accepts connections until `lifetime` ends, then waits for them to finish.
 /// Once `stopping` is cancelled, clients are asked to close their connections.
@@ -89,6 +91,8 @@ async fn connection(
     drain: Shutdown,
 ) {
     let (peer, _) = (stream.peer_addr().ok(), stream.set_nodelay(true));
+    // rustls reads 4 KiB at a time, which would be three system calls for a usual review.
+    let stream = BufReader::with_capacity(TLS_RECORD, stream);
     let stream = match drain.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream))).await {
         Some(Ok(Ok(stream))) => stream,
         // A port check hangs up unannounced. Anything else is most likely a wrong caBundle.

@@ -36,7 +36,8 @@ spec:
         {{- range $controller.tolerations }}
         - {{ toJson . }}
         {{- end }}
-        # Eviction goes by the first that matches, so the pod still leaves a node that is gone.
+        # Eviction goes by the first that matches, so the pod still leaves a node that is gone, unless the in-tree
+        # PodTolerationRestriction merges these two.
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 300}
         - {operator: Exists}
       {{- else if $controller.tolerations }}

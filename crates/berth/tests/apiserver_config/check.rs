@@ -74,7 +74,7 @@ async fn a_flag_names_the_release() {
         (String::new(), 1, "1.36 and later need none, so for those pass --kubernetes-version"),
         ("--kubernetes-version 1.36".into(), 0, "needs the feature gate ManifestBasedAdmissionControlConfig"),
         ("--kubernetes-version v1.37.1+k3s1".into(), 0, "kube-apiserver 1.37 would start"),
-        (validator.into(), 2, "1.34 has no plugin NodeDeclaredFeatureValidator, which came in 1.35; pass --kub"),
+        (validator.into(), 2, "1.34 has no plugin NodeDeclaredFeatureValidator, which came in 1.35; --kub"),
         (format!("{validator} --kubernetes-version 1.37"), 0, "would start: 0 errors, 0 warnings"),
         ("--disable-admission-plugins JobValidation --kubernetes-version 1.37".into(), 2, "1.37 has no plugin"),
         ("--kubernetes-version 1.99".into(), 2, "expected a release from 1.30 to 1.37"),

@@ -77,7 +77,7 @@ async fn a_second_run_replaces_whole_files_and_removes_only_its_own() {
     assert_eq!(contents(&out(&files)), first);
 
     let being_read = fs::File::open(&top).unwrap();
-    let second = berth(files.path(), &format!("{RENDER} PodSecurity")).run().await;
+    let second = berth(files.path(), &format!("{RENDER} PodSecurity,NodeRestriction")).run().await;
     assert!(second.stderr.starts_with("warning: vars.yml:1: ") && second.code == Some(0), "{second}");
     assert_eq!(std::io::read_to_string(being_read).unwrap(), first["admission-controls.yaml"]);
     assert!(contents(&out(&files)).keys().eq(["admission-controls.yaml", "podsecurity.yaml", "resourcequota.yaml"]));

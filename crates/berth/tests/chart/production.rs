@@ -94,6 +94,9 @@ async fn policies_come_with_the_first_install_and_leave_with_their_values() {
     let second = api.get(POLICY, "kept").await;
     assert_eq!((second.uid(), &second["spec"]["nodes"]), (first.uid(), &in_pool("blue")));
     assert_eq!(names(POLICY).await, ["kept"]);
+    cluster.helm(["rollback", "berth", "1", "--namespace", HOME]).run().await.success();
+    assert_eq!([names(POLICY).await, names(ROLLOUT_POLICY).await].concat(), ["dropped", "kept", "staged"]);
+    assert_eq!(api.get(POLICY, "kept").await["spec"]["nodes"], in_pool("red"));
     install(&cluster, &json!({})).await;
     assert_eq!([names(POLICY).await, names(ROLLOUT_POLICY).await].concat(), [""; 0]);
 }

@@ -229,7 +229,8 @@ async fn what_works_for_kubectl_works() {
     it.take_runs();
     it.assert_works("a plugin", &case).await;
     let [for_kubectl, for_berth] = &it.take_runs()[..] else { panic!("the plugin did not run once for each") };
-    assert_eq!(for_berth, for_kubectl);
+    // kubectl spells out that the cluster has no extension.
+    assert_eq!(*for_berth, for_kubectl.clone().merge(json!({"spec": {"cluster": {"config": null}}})));
 }
 
 #[tokio::test]
@@ -290,4 +291,19 @@ async fn credentials_are_renewed_in_a_long_run() {
     proxy.script(|_| Fault::Reject(401));
     proxy.cut_watches();
     eventually("the plugin runs again", async || it.take_runs().pop().ok_or("it does not")).await;
+}
+
+#[tokio::test]
+async fn a_plugin_that_fails_is_not_run_for_every_request() {
+    let it = Fixture::start().await;
+    let expired = json!({"token": TOKEN, "expirationTimestamp": "2001-01-01T00:00:00Z"});
+    let case = it.with_user(&plugin(&expired, json!({})));
+    let controller = started(it.prepare(berth(["controller", "--mode=observe"]), &case)).await;
+    fs::write(it.files.path().join("plugin"), format!("{PLUGIN}exit 1\n")).unwrap();
+    it.take_runs();
+    // Its six or more watches have then each been tried four times.
+    controller.wait_for_log_times("cannot watch; still trying", 6).await;
+    assert!(controller.log().contains("plugin failed: exit status: 1"));
+    let runs = it.take_runs().len();
+    assert!((1..12).contains(&runs), "it ran {runs} times");
 }

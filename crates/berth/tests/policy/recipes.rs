@@ -129,10 +129,9 @@ impl Recipes {
 
         let expires = json!([{"op": "replace", "path": "/spec/exceptions/0/expires", "value": tenancy::in_seconds(2)}]);
         self.api().patch(POLICY, "tenants", expires).await;
-        eventually_refused("node batch does not match", || {
-            try_pod(on_call.api(), "shop", json!({"nodeName": "batch"}))
-        })
-        .await;
+        let debug = || try_pod(on_call.api(), "shop", json!({"nodeName": "batch"}));
+        let refusal = eventually_refused("node batch does not match", debug).await;
+        assert!(refusal.message.contains("The exception in PlacementPolicy tenants expired at"), "{refusal}");
     }
 
     async fn one_rule(&mut self) {

@@ -31,12 +31,23 @@ async fn what_cel_cannot_judge_is_refused_and_foreseen() {
     let [note] = &audited(&cluster, "notes").await[..] else { panic!("the annotation is not foreseen") };
     assert!(note.contains("namespace/odd: an admission policy cannot read") && note.contains("Key"), "{note}");
 
+    api.create(workload("Deployment", "shop", "web")).await;
+    let printed = berth(["manifests", "admission-policies"]).run().await.success();
+    let printed = cluster.files().write("policies.yaml", printed).display().to_string();
+    let lost = async |flags: &[&str]| {
+        report(&cluster, &[&["plan", "--live", "-A"], flags].concat(), &Value::Null).await["workloads"][0]["change"]["lostNodes"].take()
+    };
+    assert_eq!(lost(&["-f", &printed]).await, json!(["elm"]));
+
+    // A webhook that only applies PlacementPolicies says nothing about the two plugins.
+    let _webhook = Server::install(&cluster, &["--enable-admission-plugins="]).await;
     install_admission_policies(&cluster, &["--enforcement=warn"]).await;
+    assert_eq!(lost(&["--enforce"]).await, json!(["elm"]));
     let Reply { result, warnings } = try_pod(api, "shop", json!({})).reply().await;
     assert_eq!(result.unwrap()["spec"]["nodeSelector"], Value::Null);
     assert!(warnings.concat().contains("would add node selector pool=red"), "{warnings:?}");
 
-    install_admission_policies(&cluster, &["--exempt-namespace=cni"]).await;
+    install_admission_policies(&cluster, &["--daemonset-controller-user=system:serviceaccount:cni:berth"]).await;
     let many: Value = (0..101).map(|number| exists(&format!("key-{number}"))).collect();
     let dump =
         cluster.kubectl(["get", "nodes,namespaces,validatingadmissionpolicies", "-o=json"]).run().await.success();
@@ -66,6 +77,9 @@ async fn what_cel_cannot_judge_is_refused_and_foreseen() {
     cluster.kubectl(["delete", "mutatingadmissionpolicy/berth"]).run().await.success();
     let findings = audited(&cluster, "findings").await.concat();
     assert!(findings.contains(r#""AdmissionPolicyMissing" "it does not exist, so no pod gets"#), "{findings}");
+    let explained = report(&cluster, &["explain", "namespace/shop"], &Value::Null).await;
+    assert_eq!((&explained["admissionPolicies"], &explained["pod"]["nodes"]), (&json!("notCovered"), &json!(BOTH)));
+    assert_eq!(explained["notes"][0]["code"], "AdmissionPolicyMissing");
 }
 
 #[tokio::test]
@@ -103,7 +117,7 @@ async fn takeover_follows_the_admission_policies() {
     let fenced = namespace("orchard").annotation(SELECTOR, "pool=red").annotation(WHITELIST, &listing(&["spot"]));
     let ds = fixture.daemon_set_in(fenced).await;
     ds.create_with(json!({})).await;
-    ds.condition("AdmissionRefused", "node.kubernetes.io/unschedulable").await;
+    ds.condition("AdmissionRefused", "If berth-controller is a DaemonSet controller, name it in").await;
     install_admission_policies(&fixture.cluster, &["--daemonset-controller-user", CONTROLLER_USER]).await;
     ds.runs_on(&["ash"]).await;
     ds.annotate_namespace(SELECTOR, "").await;

@@ -175,3 +175,21 @@ async fn an_outage_spares_the_exempt_namespaces(api: &Api, server: &mut Server) 
     server.start(&[]).await;
     assert_eq!(admitted(api, "red", json!({})).await["nodeSelector"], json!({"pool": "red"}));
 }
+
+#[tokio::test]
+async fn empty_pod_resources_are_ignored_where_the_server_ignores_them() {
+    if Release::selected().unwrap() != Release::NEWEST {
+        return;
+    }
+    let cluster = Cluster::start().await;
+    let mut server = Server::install(&cluster, &[]).await;
+    let spec = json!({"resources": {}, "containers": burstable()});
+    assert_eq!(tolerated(&admitted(cluster.api(), "default", spec.clone()).await), [""; 0]);
+
+    let proxy = Proxy::start_as(&cluster, &server.user).await;
+    let as_newer = Fault::Rewrite(r#""minor": "34""#, r#""minor": "37""#);
+    proxy.script(move |request| if request.path == "/version" { as_newer } else { Fault::Pass });
+    server.spawn(server.program().flag("--kubeconfig", proxy.kubeconfig()));
+    server.process().wait_for_log("INFO ready").await;
+    assert_eq!(tolerated(&admitted(cluster.api(), "default", spec).await), ["node.kubernetes.io/memory-pressure"]);
+}

@@ -15,12 +15,16 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 use tower::BoxError;
 
 use super::{exec, self_signed};
 
 /// Credentials that are refused sooner than this are wrong, and would be so again.
 const SHORTEST_LIFE: Duration = Duration::from_secs(2);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// Enough for someone to log in with a browser.
+const LONGEST_RENEWAL: Duration = Duration::from_mins(5);
 
 /// All that a connection needs. Every client of a process shares one, so that a plugin runs once.
 pub(crate) struct Login {
@@ -67,24 +71,39 @@ impl Login {
 /// The kubeconfig's settings, and the latest login that was made from them.
 pub(crate) struct Logins {
     pub(crate) config: kube::Config,
-    latest: Mutex<Arc<Login>>,
+    latest: Mutex<Latest>,
+}
+
+struct Latest {
+    login: Arc<Login>,
+    /// When the last attempt to replace it failed, and why.
+    failure: Option<(Instant, String)>,
 }
 
 impl Logins {
     pub(crate) async fn start(config: kube::Config) -> Result<(Arc<Self>, Arc<Login>), BoxError> {
         let first = Arc::new(Login::new(config.clone()).await?);
-        Ok((Arc::new(Self { config, latest: Mutex::new(Arc::clone(&first)) }), first))
+        let latest = Mutex::new(Latest { login: Arc::clone(&first), failure: None });
+        Ok((Arc::new(Self { config, latest }), first))
     }
 
-    /// A login that is newer than `old`.
+    /// A login that is newer than `old`. Those who wait at the same time share one attempt.
     pub(crate) async fn after(self: Arc<Self>, old: Arc<Login>) -> Result<Arc<Login>, BoxError> {
         // As a task, so that a slow plugin outlasts the time limit of the call that needed it.
         tokio::spawn(async move {
             let mut latest = self.latest.lock().await;
-            if Arc::ptr_eq(&latest, &old) {
-                *latest = Arc::new(Login::new(self.config.clone()).await?);
+            let has_just_failed = latest.failure.as_ref().is_some_and(|(at, _)| at.elapsed() < RETRY_AFTER);
+            if Arc::ptr_eq(&latest.login, &old) && !has_just_failed {
+                let attempt = timeout(LONGEST_RENEWAL, Login::new(self.config.clone())).await;
+                match attempt.unwrap_or_else(|_| Err("its exec plugin did not end".into())) {
+                    Ok(login) => *latest = Latest { login: Arc::new(login), failure: None },
+                    Err(error) => latest.failure = Some((Instant::now(), error.to_string())),
+                }
             }
-            Ok(Arc::clone(&latest))
+            latest
+                .failure
+                .as_ref()
+                .map_or_else(|| Ok(Arc::clone(&latest.login)), |(_, cause)| Err(cause.as_str().into()))
         })
         .await?
     }

@@ -56,18 +56,12 @@ impl Login {
         }
         let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
         pool.pool_timer(TokioTimer::new());
-        // TRIAL
-        let https = if std::env::var_os("BERTH_H2").is_some() {
-            https.enable_all_versions().wrap_connector(connector)
-        } else {
-            https.enable_http1().wrap_connector(connector)
-        };
         let service = ServiceBuilder::new()
             .layer(self.config.base_uri_layer())
             .option_layer(self.auth.as_ref())
             .layer(self.config.extra_headers_layer()?)
             .map_err(BoxError::from)
-            .service(pool.build(https));
+            .service(pool.build(https.enable_http1().wrap_connector(connector)));
         Ok(kube::Client::new(service, self.config.default_namespace.clone()))
     }
 }

@@ -59,7 +59,8 @@ pub(crate) fn decode_or_identify<T>(object: Bytes, decode: Decoder<T>) -> Result
 
 /// A string field, as JSON would have shown it.
 pub fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+    // The lossy conversion is several times slower on valid text.
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
 }
 
 /// The same for a field that JSON leaves out when it is empty.

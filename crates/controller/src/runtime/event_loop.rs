@@ -53,8 +53,6 @@ impl Runtime {
         let (mut report_at, mut give_up_at, mut was_synced) = (None, None, false);
         let (mut timer, mut stop) = (pin!(sleep_until(epoch)), pin!(self.shutdown.cancelled()));
 
-        // TRIAL
-        let backlog = std::env::var("BERTH_BACKLOG").ok().and_then(|it| it.parse().ok()).unwrap_or(BACKLOG);
         while guard.is_valid() {
             let mut idle = false;
             while calls.len() < MOST_IN_FLIGHT && limit.ready_at() <= Instant::now() && !idle {
@@ -101,7 +99,7 @@ impl Runtime {
                 Some(change) = changes.next() => reconciler.on_change(change, now()),
                 () = &mut timer, if wake_at.is_some() => continue,
             }
-            if calls.len() >= backlog && scheduler.worker_park_count(0) != parks {
+            if calls.len() >= BACKLOG && scheduler.worker_park_count(0) != parks {
                 // Waking for a reply costs more than handling it. Only blocking keeps the next from waking us.
                 std::thread::sleep(REPLY_BATCH_INTERVAL);
             }

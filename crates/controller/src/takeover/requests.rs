@@ -91,7 +91,11 @@ fn request(Task { set, action, .. }: &Task) -> Request {
     };
     match action {
         Action::Probe(wanted) | Action::CreatePod(wanted) => {
-            let request = Request::create(Resource::PODS, Some(&set.key.namespace), &pod(wanted));
+            let (node, hostname) = (wanted.node.as_deref(), wanted.hostname.as_deref());
+            let pod = wanted.template.pods.encode_pod(node, hostname, |pod| complete(pod, wanted));
+            // The template came from the API server, so its search for unknown fields would be wasted.
+            let request = Request::create_verbatim(Resource::PODS, Some(&set.key.namespace), pod)
+                .param("fieldValidation", "Ignore");
             if wanted.dry_run { request.dry_run() } else { request }
         }
         Action::EditPod(pod, edit) => {
@@ -118,8 +122,8 @@ fn request(Task { set, action, .. }: &Task) -> Request {
     }
 }
 
-fn pod(wanted: &PodRequest) -> Value {
-    let mut pod = wanted.template.pods.pod(wanted.node.as_deref(), wanted.hostname.as_deref());
+/// Adds the pod's name, and our labels, annotation and gate.
+fn complete(pod: &mut Value, wanted: &PodRequest) {
     let meta = &mut pod["metadata"];
     meta["name"] = json!(wanted.name);
     meta["labels"][HASH_LABEL] = json!(wanted.hash);
@@ -136,7 +140,6 @@ fn pod(wanted: &PodRequest) -> Value {
     let own = own.filter(|own| Gate::ALL.iter().all(|gate| own["name"] != gate.name())).cloned();
     let gates: Vec<_> = own.chain(wanted.gate.map(|gate| json!({"name": gate.name()}))).collect();
     pod["spec"]["schedulingGates"] = json!((!gates.is_empty()).then_some(gates));
-    pod
 }
 
 fn adoption(set: &DaemonSet) -> Value {

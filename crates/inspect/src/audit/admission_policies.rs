@@ -1,41 +1,17 @@
 //! Whether Berth's admission policies are all there, and which annotations they cannot read.
 
-use berth_cluster::Resource;
 use berth_placement::admission::Source;
 use berth_placement::admission_policies::{Limit, NAME};
-use serde::de::IgnoredAny;
 
 use super::{Check, Finding, Subject};
 use crate::model::Model;
-use crate::read::Reader;
+use crate::read::Part;
 use crate::{Code, Enforcement, Note};
 
-/// The objects beside the ValidatingAdmissionPolicy, and what goes undone without each.
-const PARTS: [(Resource, &str, &str); 3] = [
-    (Resource::MUTATING_POLICIES, "MutatingAdmissionPolicy", "no pod gets its selector or its default tolerations"),
-    (
-        Resource::MUTATING_BINDINGS,
-        "MutatingAdmissionPolicyBinding",
-        "no pod gets its selector or its default tolerations",
-    ),
-    (Resource::VALIDATING_BINDINGS, "ValidatingAdmissionPolicyBinding", "no pod is refused"),
-];
-
-/// `kubectl apply` stores the kinds that the server has, and passes on to the next.
-pub(super) async fn missing_part(cluster: Reader<'_>, model: &Model<'_>) -> Option<Finding> {
-    model.inventory.installation.admission_policies.as_ref()?;
-    for (resource, kind, effect) in PARTS {
-        let is_missing = async |version| {
-            matches!(cluster.get::<IgnoredAny>(Resource { version, ..resource }, None, NAME).await, Ok(None))
-        };
-        if is_missing("v1").await && is_missing("v1beta1").await {
-            let fix = "apply all that berth manifests admission-policies prints; before Kubernetes 1.36 that takes \
-                       --api-version v1beta1, and the feature gate MutatingAdmissionPolicy";
-            let message = format!("it does not exist, so {effect}");
-            return Some(Check::AdmissionPolicyMissing.error(&Subject::new(None, kind, NAME), message, fix));
-        }
-    }
-    None
+pub(super) fn missing_part(model: &Model) -> Option<Finding> {
+    let Part { kind, loss, .. } = model.inventory.installation.admission_policies.missing?;
+    let message = format!("it does not exist, so {loss}");
+    Some(Check::AdmissionPolicyMissing.error(&Subject::new(None, kind, NAME), message, Part::FIX))
 }
 
 /// Findings where the admission policies are installed. Elsewhere the same as notes, for whoever thinks of switching.

@@ -168,9 +168,9 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// The finding about a rule that the webhook does not enforce yet.
+    /// The finding about a rule that is not enforced yet.
     pub(super) fn only_warned_of(self) -> Self {
-        Self { severity: Severity::Warning, message: format!("{} (the webhook only warns)", self.message), ..self }
+        Self { severity: Severity::Warning, message: format!("{} (Berth only warns)", self.message), ..self }
     }
 }
 

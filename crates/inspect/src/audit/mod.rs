@@ -77,10 +77,6 @@ pub async fn audit(inputs: &Inputs<'_>, ignored: &[Check]) -> Result<Audit, Erro
     }
     let admitted = workloads::admit_all(inputs.cluster, &today, &model, &workloads, !findings.is_empty()).await;
 
-    if let Some(cluster) = inputs.cluster {
-        findings.extend(admission_policies::missing_part(cluster, &model).await);
-    }
-
     let owners = Owners::new(&workloads);
     let (mut daemon_sets, mut pods) = (DaemonSets::new(&model, &admitted), Pods::new(&model, &owners));
     let mut rollouts = Rollouts::new(&model, &owners, inputs.cluster.map(|_| Timestamp::now()));
@@ -111,7 +107,7 @@ pub async fn audit(inputs: &Inputs<'_>, ignored: &[Check]) -> Result<Audit, Erro
 
     let (critical, advice) = critical::check(&model, &workloads);
     let (unsupported, switching_advice) = admission_policies::annotations(&model, only);
-    findings.extend(critical.into_iter().chain(unsupported));
+    findings.extend(critical.into_iter().chain(unsupported).chain(admission_policies::missing_part(&model)));
     findings.extend(installation::coverage(&model, only));
     findings.extend(controller::check(inputs.cluster, &model, &workloads).await);
     findings.extend(rules::check(&model, only));

@@ -76,6 +76,9 @@ impl<'a> Pods<'a> {
             }
         }
 
+        if model.setup.admission_policies.is_some() {
+            return;
+        }
         // The in-tree merge costs the square of the number of tolerations.
         if pod.pod.placement.tolerations.len() > MAX_LIST_LENGTH {
             let message = format!("it has over {MAX_LIST_LENGTH} tolerations, too many to check for updates");

@@ -101,9 +101,12 @@ pub async fn explain_namespace(inputs: &Inputs<'_>, name: &str) -> Result<Namesp
     })?;
 
     let scope = model.enforced_scope(name);
+    let fails_closed = model.setup.coverage.hooks().is_some_and(|hooks| hooks.fails_closed);
+    let is_proposed = model.setup.coverage == Coverage::Unregistered;
     let enforcement = match model.setup.enforcement(&scope.namespace) {
         _ if model.setup.is_not_installed() => Some(Enforcement::NotCovered),
-        Enforcement::Enforced if model.setup.coverage == Coverage::Unknown && model.setup.published.is_none() => None,
+        // Hooks that fail open are most often those of a webhook that only warns.
+        Enforcement::Enforced if model.setup.published.is_none() && !fails_closed && !is_proposed => None,
         known => Some(known),
     };
     let mut notes = planner.notes(true);

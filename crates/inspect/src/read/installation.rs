@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::admission_policies::AdmissionPolicies;
 use super::{Inventory, Json, Reader, Workload};
 use crate::nodes::NodeIndex;
 use crate::plan::DRY_RUNS_AT_ONCE;
@@ -29,8 +30,7 @@ const DUMP_SPREAD: SignedDuration = SignedDuration::from_mins(10);
 #[derive(Debug, Default)]
 pub(crate) struct Installation {
     pub webhook: Option<WebhookSettings>,
-    /// What `berth manifests admission-policies` was given.
-    pub admission_policies: Option<WebhookSettings>,
+    pub admission_policies: AdmissionPolicies,
     pub controller: Option<ControllerLease>,
     /// The namespaces whose policies the webhook has told.
     pub told: BTreeSet<String>,
@@ -67,6 +67,7 @@ struct Carrier {
 struct CarrierMeta {
     name: String,
     namespace: String,
+    uid: Option<String>,
     #[serde(deserialize_with = "nullable")]
     annotations: Labels,
 }
@@ -92,7 +93,9 @@ impl Installation {
             ("", name @ admission_policies::NAME) => {
                 let Some(text) = metadata.annotations.get(SETTINGS_ANNOTATION) else { return };
                 let place = format!("ValidatingAdmissionPolicy {name}");
-                self.admission_policies = self.usable(&place, WebhookSettings::decode(text));
+                let settings = self.usable(&place, WebhookSettings::decode(text));
+                let AdmissionPolicies { stored, proposed, .. } = &mut self.admission_policies;
+                *(if metadata.uid.is_some() { stored } else { proposed }) = settings;
             }
             (NAMESPACE, LEASE_NAME) => {
                 let (Some(text), Some(renewed)) = (metadata.annotations.get(LEASE_ANNOTATION), spec.renew_time) else {
@@ -165,17 +168,14 @@ pub(crate) enum QueryResult {
 impl Reader<'_> {
     /// Reads what Berth has published. Where RBAC hides that or the policies, it asks the webhook about the `needed` namespaces.
     pub(super) async fn installation(&self, inventory: &mut Inventory, needed: &BTreeSet<String>) -> Result<(), Error> {
-        for (resource, namespace, name) in [
-            (Resource::CONFIG_MAPS, Some(NAMESPACE), SETTINGS_NAME),
-            (Resource::LEASES, Some(NAMESPACE), LEASE_NAME),
-            (Resource::VALIDATING_POLICIES, None, admission_policies::NAME),
-        ] {
-            match self.client.call::<Box<RawValue>>(Request::get(resource, namespace, name)).await {
+        for (resource, name) in [(Resource::CONFIG_MAPS, SETTINGS_NAME), (Resource::LEASES, LEASE_NAME)] {
+            match self.client.call::<Box<RawValue>>(Request::get(resource, Some(NAMESPACE), name)).await {
                 Ok(raw) => inventory.installation.add(&raw),
                 Err(error) if error.is_not_found() || matches!(error.kind(), ErrorKind::Refused(_)) => {}
                 Err(error) => return Err(Error::Cluster(resource, error)),
             }
         }
+        self.admission_policies(&mut inventory.installation).await?;
         inventory.installation.now = Some(Timestamp::now());
         let lacks_policies = !inventory.has_all(Resource::PLACEMENT_POLICIES);
         let lacks_settings = inventory.installation.webhook.is_none();

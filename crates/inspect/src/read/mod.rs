@@ -1,5 +1,6 @@
 //! From files and from a cluster to one [`Inventory`].
 
+mod admission_policies;
 mod cluster;
 mod copies;
 mod embedded;
@@ -22,6 +23,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub(crate) use admission_policies::Part;
 pub use cluster::Reader;
 pub use files::Files;
 use installation::Installation;

@@ -16,6 +16,9 @@ pub(super) const PLACEMENT_CHANGES: &str = "request.resource.resource == 'namesp
     !(has(oldObject.spec.nodeName) && oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']) && \
     (object.spec.?tolerations != oldObject.spec.?tolerations || object.spec.?nodeSelector != oldObject.spec.?nodeSelector)";
 
+pub(super) const HAS_DAEMON_SET_OWNER: &str = "object.metadata.?ownerReferences.orValue([]).exists(owner, \
+    owner.?controller.orValue(false) && owner.kind == 'DaemonSet' && owner.apiVersion.matches('^(apps|extensions)/'))";
+
 /// Strings, and lists and maps of them. Their JSON is valid CEL, and so stays text.
 pub(super) fn literal(value: impl Serialize) -> String {
     json!(value).to_string()

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub use self::limits::Limit;
 pub use self::syntax::Unsupported;
-use crate::admission::{Settings, Subject};
+use crate::admission::{Settings, Subject, is_namespace};
 use crate::installation::{Coverage, Hooks, Published, WebhookSettings};
 use crate::policy::Mode;
 
@@ -52,7 +52,11 @@ pub enum Error {
 /// The two policies and their bindings. `settings.coverage` is replaced by all namespaces but the `exempt` ones.
 pub fn objects(settings: WebhookSettings, exempt: &[String], version: ApiVersion) -> Result<[Value; 4], Error> {
     let fails_closed = settings.enforcement == Mode::Enforce;
-    let hooks = Hooks { namespace_selector: Hooks::exempting(exempt), fails_closed, ..Hooks::default() };
+    // A cluster default must not keep the DaemonSet controller itself from running.
+    let home = |user: &String| Some(user.strip_prefix("system:serviceaccount:")?.split_once(':')?.0.to_owned());
+    let homes = settings.daemon_set_controllers.iter().filter_map(home).filter(|name| is_namespace(name));
+    let exempt: Vec<_> = exempt.iter().cloned().chain(homes).collect();
+    let hooks = Hooks { namespace_selector: Hooks::exempting(&exempt), fails_closed, ..Hooks::default() };
     let constraints = |rules: Value| json!({"namespaceSelector": hooks.namespace_selector, "resourceRules": rules});
     let settings = WebhookSettings { coverage: Coverage::Registered(hooks.clone()), ..settings };
     check(&settings)?;

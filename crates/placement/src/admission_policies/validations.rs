@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::expressions::{describe_pairs, describe_tolerations, literal};
+use super::expressions::{HAS_DAEMON_SET_OWNER, describe_pairs, describe_tolerations, literal};
 use super::limits::{Limit, MOST_TOLERATIONS};
 use super::syntax::MOST_ENTRIES;
 use super::variables::{keys_of, name_of};
@@ -15,7 +15,9 @@ use crate::policy::Mode;
 
 pub(super) fn all(WebhookSettings { settings, enforcement, .. }: &WebhookSettings) -> Vec<Value> {
     let [selector, defaults, whitelist] = Subject::ALL.map(source);
-    let reads_whitelist = if settings.strict { "false" } else { "variables.isNewPod" };
+    let is_new_and_lenient = if settings.strict { "false" } else { "variables.isNewPod" };
+    // Every daemon pod has this one, and few others do.
+    let unschedulable = literal("node.kubernetes.io/unschedulable");
     let mut refusals = vec![
         unread(Subject::NodeSelector, "variables.isNewPod || size(variables.selected) > 0", settings),
         unread(Subject::DefaultTolerations, "variables.isNewPod", settings),
@@ -43,13 +45,16 @@ pub(super) fn all(WebhookSettings { settings, enforcement, .. }: &WebhookSetting
             ),
             past(&Limit::Tolerations),
         ),
-        unread(Subject::TolerationWhitelist, &format!("{reads_whitelist} || size(variables.judged) > 0"), settings),
+        unread(Subject::TolerationWhitelist, &format!("{is_new_and_lenient} || size(variables.judged) > 0"), settings),
         (
             "size(variables.unlisted) > 0".into(),
             format!(
                 "'pod tolerations (possibly merged with namespace default tolerations) conflict with its ' + \
                  (variables.whitelistKey == '' ? 'cluster' : 'namespace') + ' whitelist: ' + {whitelist} + \
-                 ' does not allow tolerating ' + {} + '; remove or narrow each such toleration, or have it allowed there'",
+                 ' does not allow tolerating ' + {} + '; remove or narrow each such toleration, or have it allowed there' + \
+                 ({is_new_and_lenient} && {HAS_DAEMON_SET_OWNER} && variables.unlisted.exists(t, t.key == {unschedulable}) ? \
+                 '. If ' + request.userInfo.username + ' is a DaemonSet controller, name it in ' + \
+                 'berth manifests admission-policies --daemonset-controller-user' : '')",
                 describe_tolerations("variables.unlisted")
             ),
         ),
@@ -102,7 +107,7 @@ fn unread(subject: Subject, is_needed: &str, settings: &Settings) -> Refusal {
     };
     let advice = format!(
         " is malformed, or is more than an admission policy can read: write up to {MOST_ENTRIES} entries as {form}; \
-         berth audit says what is wrong"
+         berth audit -f FILE says what is wrong with a Namespace in a file"
     );
     (
         format!("!variables.{}IsRead && (variables.isPod ? {is_needed} : {is_written})", name_of(subject)),

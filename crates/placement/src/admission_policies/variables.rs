@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use super::expressions::{FOR_EVER, NoOperator, covers, literal, toleration, toleration_literal, tolerations_of};
+use super::expressions::{
+    FOR_EVER, HAS_DAEMON_SET_OWNER, NoOperator, covers, literal, toleration, toleration_literal, tolerations_of,
+};
 use super::limits::MOST_TOLERATIONS;
 use super::syntax::{self, ENTRY, MOST_BYTES, MOST_ENTRIES, MOST_MEMBERS};
 use crate::admission::tolerations::{memory_pressure, unready};
@@ -245,9 +247,7 @@ impl Variables {
         self.add(
             "isFromDaemonSetController",
             format!(
-                "variables.requester in {} || variables.requester == {} && \
-                 object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false) && \
-                 owner.kind == 'DaemonSet' && owner.apiVersion.matches('^(apps|extensions)/'))",
+                "variables.requester in {} || variables.requester == {} && {HAS_DAEMON_SET_OWNER}",
                 literal(controllers.collect::<Vec<_>>()),
                 literal(CONTROLLER_MANAGER_USER),
             ),

@@ -64,7 +64,7 @@ impl Coverage {
                 fails_closed: hook.failure_policy.as_deref() != Some("Ignore"),
                 companion: own.iter().any(|hook| hook.sees("daemonsets")),
                 service: hook.client_config.service.clone(),
-                pod_conditions: (hook.match_conditions.iter().filter(|it| it.expression.contains("object")))
+                pod_conditions: (hook.match_conditions.iter().filter(|it| it.reads_pod()))
                     .map(|condition| condition.name.clone())
                     .collect(),
             })
@@ -156,6 +156,13 @@ pub struct Hook {
 struct MatchCondition {
     name: String,
     expression: String,
+}
+
+impl MatchCondition {
+    fn reads_pod(&self) -> bool {
+        let text = self.expression.replace("request.namespace", "");
+        ["object", "oldObject", "request.name", "request.options"].iter().any(|variable| text.contains(variable))
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

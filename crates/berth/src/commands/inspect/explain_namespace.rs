@@ -20,7 +20,8 @@ fn render(explanation: &NamespaceExplanation, screen: &mut Screen) {
     let by_policies = explanation.admission_policies.map(|enforcement| match enforcement {
         Enforcement::Enforced => (GREEN, "Berth's admission policies enforce its annotations"),
         Enforcement::WarnOnly => (YELLOW, "Berth's admission policies only warn"),
-        Enforcement::NotCovered | Enforcement::Exempt => (YELLOW, "exempt from Berth's admission policies"),
+        Enforcement::NotCovered => (RED, "Berth's admission policies are incomplete"),
+        Enforcement::Exempt => (YELLOW, "exempt from Berth's admission policies"),
     });
     let by_webhook = match enforcement {
         Some(Enforcement::Enforced) => (GREEN, "Berth's webhook enforces its rules"),

@@ -79,7 +79,8 @@ async fn create_directly(cluster: &Cluster, set: &Value, nodes: usize, connectio
         json!({"metadata": {"labels": {"controller-revision-hash": "5d8f7c9b64", "pod-template-generation": "1"}}});
     let pod = |number| daemon_pod(set, &node_name(number)).merge(revision.clone()).to_string().into();
     let pods: Vec<bytes::Bytes> = (0..nodes).map(pod).collect();
-    let (server, path, start) = (Endpoint::api_server(cluster)?, pods_path(), Instant::now());
+    let (server, path, start) =
+        (Endpoint::api_server(cluster)?, pods_path() + "?fieldValidation=Ignore", Instant::now());
     let create = server.share(connections, pods.len(), async |connection, number| {
         connection.post(&path, pods[number].clone()).await.map(drop)
     });
