@@ -32,7 +32,7 @@ pub enum Binary {
     Opa,
     /// `kubelet`, of the newest release only.
     Kubelet,
-    /// `kubeadm`
+    /// `kubeadm`, likewise.
     Kubeadm,
     /// `cargo-deny`
     CargoDeny,

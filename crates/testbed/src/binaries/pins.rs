@@ -64,7 +64,7 @@ impl Release {
     pub(super) fn package(self, binary: Binary) -> Package<'static> {
         let Self { version, build, .. } = self;
         let (file, sha256) = match binary {
-            Binary::ApiServer | Binary::ControllerManager | Binary::Scheduler | Binary::Kubeadm => {
+            Binary::ApiServer | Binary::ControllerManager | Binary::Scheduler => {
                 (format!("kubernetes-server-{version}-{build}.conda"), self.server_sha256)
             }
             Binary::Kubectl => (format!("kubernetes-client-{version}-{build}.conda"), self.client_sha256),
@@ -76,7 +76,7 @@ impl Release {
                 "opa-1.17.0-hfc2019e_0.conda".into(),
                 "e3ce2cdba5e28141de81e466294c083f4e2266ebff2c50ebc7e9e4bd6cc235b6",
             ),
-            Binary::Kubelet => (
+            Binary::Kubelet | Binary::Kubeadm => (
                 "kubernetes-node-1.34.3-h6950dcc_0.conda".into(),
                 "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
             ),
