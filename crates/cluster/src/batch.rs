@@ -3,6 +3,9 @@
 //! The kernel wakes a thread for each packet on any socket that it waits on, whether or not a task is
 //! reading. So this watch has a thread and a connection of its own, and its pauses delay nothing else.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
@@ -93,15 +96,30 @@ async fn next_batch<T>(events: &mut (impl Stream<Item = T> + Unpin), deadline: O
         None => events.next().await,
     };
     let mut batch = Vec::from_iter(first);
+    // The connection's task hands over one chunk at a time, and an event may take many. So the socket counts as
+    // empty only once that task has run and brought nothing.
+    let woken = Arc::new(Woken::default());
+    let waker = Waker::from(Arc::clone(&woken));
     while batch.len() < LARGEST_BATCH {
-        // The connection's task hands over one chunk at a time, so it must run before the socket counts as empty.
-        tokio::select! {
-            biased;
-            Some(event) = events.next() => batch.push(event),
-            () = tokio::task::yield_now() => break,
+        if let Poll::Ready(Some(event)) = events.poll_next_unpin(&mut Context::from_waker(&waker)) {
+            batch.push(event);
+            continue;
+        }
+        tokio::task::yield_now().await;
+        if !woken.0.swap(false, Ordering::Relaxed) {
+            break;
         }
     }
     batch
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 struct Pace {
@@ -160,6 +178,22 @@ mod tests {
         let mut pause = |is_urgent| pace.pause_after(&[Event::Applied(())], is_urgent, Duration::ZERO).as_millis();
         assert_eq!([false; 9].map(&mut pause), [25, 25, 25, 25, 25, 25, 25, 100, 100]);
         assert_eq!([true, false].map(pause), [25, 25]);
+    }
+
+    #[tokio::test]
+    async fn a_batch_holds_all_that_has_arrived_however_many_chunks_an_event_takes() {
+        for chunks_per_event in [1, 2, 50] {
+            let (sender, mut chunks) = mpsc::channel(1);
+            tokio::spawn(async move {
+                for chunk in 1..=10 * chunks_per_event {
+                    sender.send(chunk).await.unwrap();
+                }
+                std::future::pending::<()>().await;
+            });
+            let chunks = stream::poll_fn(move |cx| chunks.poll_recv(cx));
+            let mut events = chunks.filter(|chunk| std::future::ready(chunk % chunks_per_event == 0));
+            assert_eq!(next_batch(&mut events, None).await.len(), 10, "{chunks_per_event}");
+        }
     }
 
     #[tokio::test(start_paused = true)]
