@@ -299,8 +299,11 @@ async fn a_plugin_that_fails_is_not_run_for_every_request() {
     let expired = json!({"token": TOKEN, "expirationTimestamp": "2001-01-01T00:00:00Z"});
     let case = it.with_user(&plugin(&expired, json!({})));
     let controller = started(it.prepare(berth(["controller", "--mode=observe"]), &case)).await;
-    fs::write(it.files.path().join("plugin"), format!("{PLUGIN}exit 1\n")).unwrap();
     it.take_runs();
+    // By a rename, since a script that is open for writing cannot be run.
+    let failing = it.files.write("failing", format!("{PLUGIN}exit 1\n"));
+    fs::set_permissions(&failing, fs::Permissions::from_mode(0o755)).unwrap();
+    fs::rename(failing, it.files.path().join("plugin")).unwrap();
     // Its six or more watches have then each been tried four times.
     controller.wait_for_log_times("cannot watch; still trying", 6).await;
     assert!(controller.log().contains("plugin failed: exit status: 1"));
