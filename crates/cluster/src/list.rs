@@ -232,3 +232,25 @@ impl PageDecoder {
         }
     }
 }
+
+/// Decodes a page that arrives in chunks. Gives its version and each object's name, with `?` if it is unreadable.
+#[cfg(test)]
+pub(crate) fn read_names<Spec>(
+    bytes: &[u8],
+    chunk_size: usize,
+    protobuf: Option<protobuf::Decoder<crate::Object<Spec>>>,
+) -> Result<(u64, Vec<String>), ApiError>
+where
+    crate::Object<Spec>: DeserializeOwned,
+{
+    let encoding = if protobuf.is_some() { Encoding::Protobuf } else { Encoding::Json };
+    let (mut decoder, mut names) = (PageDecoder::new(encoding), Vec::new());
+    for chunk in bytes.chunks(chunk_size) {
+        decoder.push(chunk);
+        let page = decoder.decode(protobuf)?;
+        names.extend(page.items.into_iter().map(|item| item.metadata.name));
+        names.extend(page.unreadable.into_iter().map(|item| item.meta.name + "?"));
+    }
+    names.sort();
+    Ok((decoder.finish()?.resource_version.0, names))
+}

@@ -108,7 +108,7 @@ fn first<T: DeserializeOwned>(json: &[u8]) -> Option<(T, usize)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Object;
+    use crate::list::read_names;
 
     const ITEMS: &str = r#""items": [
         {"metadata": {"name": "a]}"}, "spec": 1.5},
@@ -116,17 +116,8 @@ mod tests {
         {"metadata": {"name": "worse", "labels": 7}} , {"metadata": {"name": "é"}, "spec": -3e1}]"#;
     const METADATA: &str = r#""metadata": {"resourceVersion": "7", "continue": "x[\"items\":["}"#;
 
-    /// The version, and the name of each object, with `?` if it is unreadable.
-    fn read(json: &[u8], chunk_size: usize) -> Result<(u64, Vec<String>), ApiError> {
-        let (mut decoder, mut names) = (ListDecoder::default(), Vec::new());
-        for chunk in json.chunks(chunk_size) {
-            decoder.push(chunk);
-            let page = decoder.decode::<Object<f64>>()?;
-            names.extend(page.items.into_iter().map(|item| item.metadata.name));
-            names.extend(page.unreadable.into_iter().map(|item| item.meta.name + "?"));
-        }
-        names.sort();
-        Ok((decoder.finish()?.resource_version.0, names))
+    fn read(bytes: &[u8], chunk_size: usize) -> Result<(u64, Vec<String>), ApiError> {
+        read_names::<f64>(bytes, chunk_size, None)
     }
 
     #[test]

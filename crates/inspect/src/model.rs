@@ -223,7 +223,9 @@ impl<'a> Model<'a> {
             for addition in additions {
                 collected.add(&Origin::Rule(addition.source), [addition.added]);
             }
-            collected.refusals.extend(self.past_limit(scope, &pod, workload).filter(|_| refusals.is_empty()));
+            if refusals.is_empty() {
+                collected.refusals.extend(self.past_limit(scope, &pod, workload));
+            }
             for reason in refusals {
                 self.add_refusal(reason, workload, &mut collected);
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use crate::task::Task;
@@ -25,7 +25,7 @@ impl ForwardProxy {
     /// Starts one on loopback.
     pub async fn start(cluster: &Cluster) -> Self {
         let (port, upstream, tunnels) = (Port::reserve(), cluster.address(), Arc::<AtomicUsize>::default());
-        let listener = TcpListener::bind(port.address()).await.expect("cannot listen on a reserved port");
+        let listener = port.listen().await;
         let counted = Arc::clone(&tunnels);
         let server = Task::spawn(async move {
             let mut connections = JoinSet::new();

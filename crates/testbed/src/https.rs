@@ -13,7 +13,6 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::Value;
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
@@ -32,7 +31,7 @@ where
     F: Future<Output = io::Result<Response<Body>>> + Send + 'static,
 {
     let acceptor = acceptor(certificate).expect("our certificates are valid");
-    let listener = TcpListener::bind(port.address()).await.expect("cannot listen on a reserved port");
+    let listener = port.listen().await;
     Task::spawn(async move {
         let mut connections = JoinSet::new();
         loop {

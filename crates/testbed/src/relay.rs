@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::io::copy_bidirectional;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -40,7 +40,7 @@ impl Relay {
     /// Starts a relay for `user`.
     pub async fn start_as(cluster: &Cluster, user: &User) -> Self {
         let (port, upstream, shared) = (Port::reserve(), cluster.address(), Arc::<Shared>::default());
-        let listener = TcpListener::bind(port.address()).await.expect("cannot listen on a reserved port");
+        let listener = port.listen().await;
         let faults = Arc::clone(&shared);
         let server = Task::spawn(async move {
             let mut connections = JoinSet::new();

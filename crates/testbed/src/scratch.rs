@@ -70,4 +70,8 @@ impl Port {
     pub fn number(&self) -> u16 {
         self.address.port()
     }
+
+    pub(crate) async fn listen(&self) -> tokio::net::TcpListener {
+        tokio::net::TcpListener::bind(self.address()).await.expect("cannot listen on a reserved port")
+    }
 }

@@ -93,7 +93,7 @@ mod tests {
     use berth_placement::NodeSpec;
 
     use super::*;
-    use crate::Object;
+    use crate::list::read_names;
 
     fn field(number: u8, contents: &[u8]) -> Vec<u8> {
         let mut field = vec![number << 3 | 2];
@@ -108,17 +108,8 @@ mod tests {
         [MAGIC.to_vec(), field(1, b"kind"), field(2, &[field(1, &field(2, b"7")), nodes].concat())].concat()
     }
 
-    /// The version, and the name of each object, with `?` if it is unreadable.
     fn read(bytes: &[u8], chunk_size: usize) -> Result<(u64, Vec<String>), ApiError> {
-        let (mut decoder, mut names) = (ListDecoder::default(), Vec::new());
-        for chunk in bytes.chunks(chunk_size) {
-            decoder.push(chunk);
-            let page = decoder.decode(crate::protobuf::decode::<Object<NodeSpec>>)?;
-            names.extend(page.items.into_iter().map(|item| item.metadata.name));
-            names.extend(page.unreadable.into_iter().map(|item| item.meta.name + "?"));
-        }
-        names.sort();
-        Ok((decoder.finish()?.resource_version.0, names))
+        read_names::<NodeSpec>(bytes, chunk_size, Some(crate::protobuf::decode))
     }
 
     #[test]
