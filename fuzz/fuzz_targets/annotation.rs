@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     let (settings, config) = (&Settings::default(), &ClusterConfig::default());
     for key in AnnotationKey::ALL.iter().filter(|key| key.is_read(settings)) {
-        let namespace = &Namespace::new("orchard".into(), Labels::new(), &[(key.name.into(), text.into())].into());
+        let namespace = &Namespace::new("orchard".into(), Labels::new(), &[(key.name, text)].into());
         let may_be_written = namespace.validate_write(None, settings).is_admitted();
         let (reservations, now) = (berth_placement::policy::Reservations::NONE, Default::default());
         for reason in (Rules { settings, config, namespace, policies: &[], reservations, now }).mutate(&mut Pod::default()).refusals {

@@ -35,9 +35,9 @@ pub(crate) enum Role {
 /// The request that creates a revision of `template`.
 pub(crate) fn create(set: &DaemonSet, template: &Template, hash: &str, role: Role) -> Request {
     let mut labels = set.template.pods.labels();
-    labels.insert(HASH_LABEL.into(), hash.into());
+    labels.insert(HASH_LABEL, hash);
     let mut annotations = set.annotations.clone();
-    annotations.retain(|key, _| ![PROBE_ANNOTATION, RECORD_ANNOTATION].contains(&key.as_str()));
+    annotations.retain(|key, _| ![PROBE_ANNOTATION, RECORD_ANNOTATION].contains(&key));
     let mut metadata = json!({"labels": labels, "annotations": annotations});
     let number = match role {
         Role::Owned { number } => {

@@ -109,7 +109,7 @@ pub enum Item {
 
 impl Item {
     pub(crate) fn selector(key: &str, value: &str) -> Self {
-        Self::NodeSelector([(key.to_owned(), value.to_owned())].into())
+        Self::NodeSelector([(key, value)].into())
     }
 
     /// Every entry of `placement`.

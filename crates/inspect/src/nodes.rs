@@ -97,8 +97,8 @@ impl<'a> NodeIndex<'a> {
     pub(crate) fn new(all: &'a [Node]) -> Self {
         let (mut labelled, mut tainted) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
         for (index, node) in all.iter().enumerate() {
-            for (key, value) in &node.labels {
-                labelled.entry((key.as_str(), value.as_str())).or_default().push(index);
+            for pair in node.labels.iter() {
+                labelled.entry(pair).or_default().push(index);
             }
             for taint in &node.taints {
                 tainted.entry(taint).or_insert_with(|| FixedBitSet::with_capacity(all.len())).insert(index);
@@ -138,8 +138,8 @@ impl<'a> NodeIndex<'a> {
             Some(name) => nodes.insert(name),
             None => nodes.members.insert_range(..),
         }
-        for (key, value) in &placement.node_selector {
-            nodes.members &= self.with_label(key, std::slice::from_ref(value));
+        for (key, value) in placement.node_selector.iter() {
+            nodes.members &= self.with_label(key, &[value]);
         }
         if let Some(affinity) = &placement.affinity {
             let terms = affinity.terms.iter().filter(|term| !term.is_empty());
@@ -151,10 +151,10 @@ impl<'a> NodeIndex<'a> {
         nodes
     }
 
-    fn with_label(&self, key: &str, values: &[String]) -> FixedBitSet {
+    fn with_label(&self, key: &str, values: &[impl AsRef<str>]) -> FixedBitSet {
         let mut found = FixedBitSet::with_capacity(self.all.len());
         for value in values {
-            found.extend(self.labelled.get(&(key, value.as_str())).into_iter().flatten().copied());
+            found.extend(self.labelled.get(&(key, value.as_ref())).into_iter().flatten().copied());
         }
         found
     }

@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn terms_are_ored_and_requirements_anded() {
-        let ash = Node { name: "ash".into(), labels: [("pool".into(), "red".into())].into(), taints: vec![] };
+        let ash = Node { name: "ash".into(), labels: [("pool", "red")].into(), taints: vec![] };
         for (terms, expected) in [
             (json!([]), false),
             (json!([{}]), false),

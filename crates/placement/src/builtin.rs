@@ -40,7 +40,9 @@ pub fn add_controller_labels(kind: &str, name: &str, labels: &mut Labels) {
     let is_label_value = crate::admission::is_namespace(name);
     for &key in keys {
         let value = if kind == "Job" && JOB_NAMES.contains(&key) && is_label_value { name } else { "0" };
-        labels.entry(key.to_owned()).or_insert_with(|| value.to_owned());
+        if !labels.contains_key(key) {
+            labels.insert(key, value);
+        }
     }
 }
 
@@ -125,18 +127,16 @@ impl Scheduling {
     /// RuntimeClass: joins the selectors and merges the tolerations.
     pub fn apply(&self, placement: &mut Placement) -> Result<Vec<Added>, SchedulingConflict> {
         let mut added = Vec::new();
-        for (key, value) in &self.node_selector {
+        for (key, value) in self.node_selector.iter() {
             match placement.node_selector.get(key) {
                 Some(found) if found == value => {}
                 Some(found) => {
-                    return Err(SchedulingConflict { key: key.clone(), required: value.clone(), found: found.clone() });
+                    return Err(SchedulingConflict { key: key.into(), required: value.into(), found: found.into() });
                 }
-                None => {
-                    placement.node_selector.insert(key.clone(), value.clone());
-                    added.push(Added::Selector { key: key.clone(), value: value.clone() });
-                }
+                None => added.push(Added::Selector { key: key.into(), value: value.into() }),
             }
         }
+        placement.node_selector.extend(self.node_selector.iter());
         let merged = merge_tolerations(&placement.tolerations, &self.tolerations);
         let gained = merged.iter().filter(|entry| !placement.tolerations.contains(entry));
         added.extend(gained.cloned().map(Added::Toleration));
@@ -201,7 +201,7 @@ mod tests {
         assert_eq!(texts(&class.apply(&mut placement).unwrap()), ["node selector pool=red", "toleration fence"]);
         assert_eq!(placement.tolerations, tolerating(&json!([fence])).tolerations);
 
-        placement.node_selector.insert("pool".into(), "blue".into());
+        placement.node_selector.insert("pool", "blue");
         let conflict = class.apply(&mut placement).unwrap_err().to_string();
         assert!(conflict.ends_with("nodeSelector[pool] = red; pod.spec.nodeSelector[pool] = blue"), "{conflict}");
     }

@@ -1,178 +1,207 @@
-//! Labels, and the requirements that select by them.
+//! A map of labels, packed so that thousands of nodes and namespaces take little memory.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::decode::{nullable, open_enum};
+/// An object's labels or annotations, or a selector that asks for exactly these pairs.
+///
+/// It acts as a `BTreeMap` of strings does, at a third of the size. Each change copies it whole, so many pairs are
+/// added in one [`Extend::extend`].
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "BTreeMap<String, String>")]
+pub struct Labels {
+    /// Each key and then its value, in the order of the keys.
+    text: Box<str>,
+    pairs: Box<[Pair]>,
+}
 
-/// An object's labels, or a selector that asks for exactly these pairs.
-pub type Labels = BTreeMap<String, String>;
+/// Offsets into the text.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Pair {
+    key: usize,
+    value: usize,
+    end: usize,
+}
+
+impl Labels {
+    /// No labels.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.pairs.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.pairs.is_empty()
+    }
+
+    /// The value of `key`.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let found = self.pairs.binary_search_by(|pair| self.read(pair).0.cmp(key)).ok()?;
+        Some(self.read(&self.pairs[found]).1)
+    }
+
+    /// Whether `key` has a value.
+    pub fn contains_key(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Each key with its value, in the order of the keys.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
+        self.pairs.iter().map(|pair| self.read(pair))
+    }
+
+    /// The keys, in order.
+    pub fn keys(&self) -> impl Iterator<Item = &str> + Clone {
+        self.iter().map(|(key, _)| key)
+    }
+
+    /// Sets one label.
+    pub fn insert(&mut self, key: &str, value: &str) {
+        self.extend([(key, value)]);
+    }
+
+    /// Removes one label, if it is there.
+    pub fn remove(&mut self, key: &str) {
+        self.retain(|own, _| own != key);
+    }
+
+    /// Keeps only the pairs that pass.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str, &str) -> bool) {
+        *self = self.iter().filter(|(key, value)| keep(key, value)).collect();
+    }
+
+    fn read(&self, pair: &Pair) -> (&str, &str) {
+        (&self.text[pair.key..pair.value], &self.text[pair.value..pair.end])
+    }
+
+    fn pack(mut pairs: Vec<(&str, &str)>) -> Self {
+        // The API server sends them sorted.
+        if !pairs.is_sorted_by(|earlier, later| earlier.0 < later.0) {
+            let mut sorted = BTreeMap::new();
+            sorted.extend(pairs);
+            pairs = sorted.into_iter().collect();
+        }
+        let mut text = String::with_capacity(pairs.iter().map(|(key, value)| key.len() + value.len()).sum());
+        let append = |&(key, value): &(&str, &str)| {
+            let start = text.len();
+            text.extend([key, value]);
+            Pair { key: start, value: start + key.len(), end: text.len() }
+        };
+        let pairs = pairs.iter().map(append).collect();
+        Self { text: text.into(), pairs }
+    }
+}
+
+/// Of pairs with one key, the last counts.
+impl<K: AsRef<str>, V: AsRef<str>> Extend<(K, V)> for Labels {
+    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, added: I) {
+        let added: Vec<_> = added.into_iter().collect();
+        if !added.is_empty() {
+            let added = added.iter().map(|(key, value)| (key.as_ref(), value.as_ref()));
+            *self = Self::pack(self.iter().chain(added).collect());
+        }
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut labels = Self::new();
+        labels.extend(pairs);
+        labels
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<str>, const N: usize> From<[(K, V); N]> for Labels {
+    fn from(pairs: [(K, V); N]) -> Self {
+        Self::from_iter(pairs)
+    }
+}
+
+impl From<BTreeMap<String, String>> for Labels {
+    fn from(map: BTreeMap<String, String>) -> Self {
+        Self::from_iter(&map)
+    }
+}
+
+impl Ord for Labels {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.iter().cmp(other.iter())
+    }
+}
+
+impl PartialOrd for Labels {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Serialize for Labels {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl fmt::Debug for Labels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
 
 /// Writes labels as kubectl does: `a=b,c=d`.
 pub fn format_labels(labels: &Labels) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
-open_enum! {
-    /// How a [`Requirement`] compares a label.
-    Operator {
-        /// The label has one of the values.
-        In = "In",
-        /// The label is absent or has none of the values.
-        NotIn = "NotIn",
-        /// The label is present.
-        Exists = "Exists",
-        /// The label is absent.
-        DoesNotExist = "DoesNotExist",
-        /// The label is an integer above the one value.
-        Gt = "Gt",
-        /// The label is an integer below the one value.
-        Lt = "Lt",
-    }
-}
-
-/// One condition on a label or a field.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Requirement {
-    /// The label key or field path.
-    pub key: String,
-    /// The comparison.
-    pub operator: Operator,
-    /// Its operands.
-    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "Vec::is_empty")]
-    pub values: Vec<String>,
-}
-
-impl Requirement {
-    /// Builds a requirement.
-    pub fn new(key: &str, operator: Operator, values: &[&str]) -> Self {
-        Self { key: key.to_owned(), operator, values: values.iter().map(|&value| value.to_owned()).collect() }
-    }
-
-    /// Whether `labels` meet the requirement. A malformed requirement matches nothing.
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.accepts(labels.get(&self.key).map(String::as_str))
-    }
-
-    pub(crate) fn accepts(&self, found: Option<&str>) -> bool {
-        let listed = || found.is_some_and(|found| self.values.iter().any(|value| value == found));
-        let compared = |bound: &str| Some(found?.parse::<i64>().ok()?.cmp(&bound.parse().ok()?));
-        match (&self.operator, self.values.as_slice()) {
-            (Operator::In, [_, ..]) => listed(),
-            (Operator::NotIn, [_, ..]) => !listed(),
-            (Operator::Exists, []) => found.is_some(),
-            (Operator::DoesNotExist, []) => found.is_none(),
-            (Operator::Gt, [bound]) => compared(bound).is_some_and(std::cmp::Ordering::is_gt),
-            (Operator::Lt, [bound]) => compared(bound).is_some_and(std::cmp::Ordering::is_lt),
-            _ => false,
-        }
-    }
-}
-
-impl fmt::Display for Requirement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A pod may avoid thousands of reserved values, and this ends up in warnings, events and conditions.
-        const SHOWN: usize = 20;
-        let (shown, more) = self.values.split_at(self.values.len().min(SHOWN));
-        let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
-        let (key, values) = (&self.key, shown.join(",") + &more);
-        match &self.operator {
-            Operator::In => write!(f, "{key} in ({values})"),
-            Operator::NotIn => write!(f, "{key} notin ({values})"),
-            Operator::Exists => write!(f, "{key}"),
-            Operator::DoesNotExist => write!(f, "!{key}"),
-            Operator::Gt => write!(f, "{key}>{values}"),
-            Operator::Lt => write!(f, "{key}<{values}"),
-            Operator::Other(operator) => write!(f, "{key} {operator} ({values})"),
-        }
-    }
-}
-
-/// A `metav1.LabelSelector`. The empty selector matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct LabelSelector {
-    /// Pairs that must all be present.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "Labels::is_empty")]
-    pub match_labels: Labels,
-    /// Requirements that must all hold.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "Vec::is_empty")]
-    pub match_expressions: Vec<Requirement>,
-}
-
-impl LabelSelector {
-    /// Whether the selector asks for nothing.
-    pub fn is_empty(&self) -> bool {
-        self.match_labels.is_empty() && self.match_expressions.is_empty()
-    }
-
-    /// Whether `labels` meet every part of the selector.
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
-    #[test]
-    fn operators_follow_kubernetes() {
-        let labels = Labels::from([("pool".into(), "red".into()), ("cores".into(), "8".into())]);
-        let table: &[(&str, &str, &[&str], bool)] = &[
-            ("pool", "In", &["blue", "red"], true),
-            ("pool", "In", &["blue"], false),
-            ("zone", "In", &[""], false),
-            ("pool", "NotIn", &["blue"], true),
-            ("pool", "NotIn", &["red"], false),
-            ("zone", "NotIn", &["a"], true),
-            ("pool", "Exists", &[], true),
-            ("zone", "Exists", &[], false),
-            ("pool", "DoesNotExist", &[], false),
-            ("zone", "DoesNotExist", &[], true),
-            ("cores", "Gt", &["7"], true),
-            ("cores", "Gt", &["8"], false),
-            ("cores", "Lt", &["10"], true),
-            ("cores", "Lt", &["8"], false),
-            ("pool", "Gt", &["1"], false),
-            ("zone", "Lt", &["1"], false),
-            // Malformed and unknown requirements match nothing.
-            ("pool", "NotIn", &[], false),
-            ("pool", "Exists", &["red"], false),
-            ("zone", "DoesNotExist", &["a"], false),
-            ("cores", "Gt", &["1", "2"], false),
-            ("cores", "Gt", &["many"], false),
-            ("pool", "Like", &["red"], false),
-        ];
-        for &(key, operator, values, expected) in table {
-            let requirement = Requirement::new(key, operator.into(), values);
-            assert_eq!(requirement.matches(&labels), expected, "{requirement}");
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn labels_act_as_a_map_does(first in pairs(), second in pairs(), other in pairs(), key in text()) {
+            let (mut labels, mut map) = (Labels::from_iter(first.clone()), BTreeMap::new());
+            labels.extend(second.clone());
+            for (key, value) in first.into_iter().chain(second) {
+                map.insert(key, value);
+            }
+            prop_assert_eq!(labels.iter().collect::<Vec<_>>(), Vec::from_iter(map.clone()));
+            prop_assert_eq!((labels.get(key), labels.len()), (map.get(key).copied(), map.len()));
+
+            let json = serde_json::to_string(&map).unwrap();
+            prop_assert_eq!(&serde_json::to_string(&labels).unwrap(), &json);
+            prop_assert_eq!(&serde_json::from_str::<Labels>(&json).unwrap(), &labels);
+
+            let other_map = BTreeMap::from_iter(other);
+            let other = Labels::from_iter(&other_map);
+            prop_assert_eq!((labels.cmp(&other), labels == other), (map.cmp(&other_map), map == other_map));
+
+            labels.remove(key);
+            map.remove(key);
+            prop_assert_eq!(labels.iter().collect::<Vec<_>>(), Vec::from_iter(map));
         }
     }
 
-    #[test]
-    fn an_unknown_operator_survives_a_round_trip() {
-        let json = json!({"key": "pool", "operator": "Like", "values": ["r*"]});
-        let requirement: Requirement = serde_json::from_value(json.clone()).unwrap();
-        assert_eq!(serde_json::to_value(requirement).unwrap(), json);
+    /// These run together in several ways once they are packed.
+    fn text() -> impl Strategy<Value = &'static str> {
+        select(&["", "a", "aa", "ab", "b", "é"][..])
     }
 
-    #[test]
-    fn a_selector_needs_all_of_its_parts() {
-        let labels = Labels::from([("app".into(), "agent".into())]);
-        for (selector, expected) in [
-            (json!({"matchLabels": null}), true),
-            (json!({"matchLabels": {"app": "agent"}}), true),
-            (json!({"matchLabels": {"app": "agent", "tier": ""}}), false),
-            (json!({"matchLabels": {"app": "agent"}, "matchExpressions": [{"key": "x", "operator": "Exists"}]}), false),
-        ] {
-            let selector: LabelSelector = serde_json::from_value(selector).unwrap();
-            assert_eq!(selector.matches(&labels), expected, "{selector:?}");
-        }
+    fn pairs() -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
+        vec((text(), text()), 0..4)
     }
 }

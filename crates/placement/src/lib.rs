@@ -30,6 +30,7 @@ pub mod probe;
 #[cfg(test)]
 mod properties;
 pub mod rollout;
+mod selector;
 mod toleration;
 mod value_set;
 
@@ -37,8 +38,9 @@ pub use adjustment::{Adjustment, Admitted};
 pub use affinity::{NodeAffinity, Preference, Term};
 pub use amount::Amount;
 pub use eligibility::{Exclusion, Fit, Placement};
-pub use labels::{LabelSelector, Labels, Operator, Requirement, format_labels};
+pub use labels::{Labels, format_labels};
 pub use node::{Effect, HOSTNAME_LABEL, Node, NodeSpec, Taint};
 pub use owner::Owner;
 pub use pinned::DaemonPlacement;
+pub use selector::{LabelSelector, Operator, Requirement};
 pub use toleration::{Toleration, TolerationOperator};

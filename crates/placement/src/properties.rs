@@ -51,7 +51,7 @@ proptest! {
     fn an_observed_adjustment_reproduces_the_admitted_pod(
         template in placement(), other in placement(), tolerations in vec(toleration(), 0..3), node in node(),
     ) {
-        let node_selector = other.node_selector.into_iter().chain(template.node_selector.clone()).collect();
+        let node_selector = other.node_selector.iter().chain(template.node_selector.iter()).collect();
         let admitted = Placement { node_selector, tolerations, ..template.clone() };
         let mut lasting = admitted.clone();
         lasting.tolerations.retain(|own| own.toleration_seconds.is_none() || template.tolerations.contains(own));

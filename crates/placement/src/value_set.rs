@@ -17,8 +17,8 @@ pub(crate) struct ValueSet<'a> {
 }
 
 impl<'a> ValueSet<'a> {
-    fn selected(value: Option<&'a String>) -> Self {
-        Self { only: value.map(|value| [value.as_str()].into()), is_required: value.is_some(), ..Self::default() }
+    fn selected(value: Option<&'a str>) -> Self {
+        Self { only: value.map(|value| [value].into()), is_required: value.is_some(), ..Self::default() }
     }
 
     fn restrict(&mut self, requirement: &'a Requirement) {
@@ -125,7 +125,7 @@ mod tests {
                 Requirement::new("pool", words[0].into(), &words[1..])
             };
             let placement = Placement {
-                node_selector: selected.iter().map(|&value| ("pool".into(), value.into())).collect(),
+                node_selector: selected.iter().map(|&value| ("pool", value)).collect(),
                 affinity: Some(NodeAffinity::requiring(requirements.iter().map(parse).collect())),
                 ..Placement::default()
             };

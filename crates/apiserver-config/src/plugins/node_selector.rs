@@ -59,7 +59,7 @@ fn whitelists(section: Node<'_>, config: &SelectorConfig, findings: &mut Finding
     let mut explained = false;
     for (namespace, node) in section.members() {
         let Some(allowed) = config.whitelists.get(&*namespace).filter(|allowed| !allowed.is_empty()) else { continue };
-        if let Some((key, value)) = config.default.iter().find(|(key, value)| allowed.get(*key) != Some(value)) {
+        if let Some((key, value)) = config.default.iter().find(|(key, value)| allowed.get(key) != Some(value)) {
             let message = format!(
                 "the cluster default adds {key}={value}, but the whitelist of namespace {namespace:?} allows only {}; \
                  every pod there is refused unless the namespace has the annotation {SELECTOR_ANNOTATION}",

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use prost::Message;
 
-use super::text;
+use super::{borrowed_text, text};
 use crate::{Meta, Version};
 
 /// `runtime.Unknown`.
@@ -94,7 +94,7 @@ pub struct MapEntry {
 
 /// The map of these entries.
 pub fn labels(entries: &[MapEntry]) -> Labels {
-    entries.iter().map(|entry| (text(&entry.key), text(&entry.value))).collect()
+    entries.iter().map(|entry| (borrowed_text(&entry.key), borrowed_text(&entry.value))).collect()
 }
 
 #[derive(Message)]

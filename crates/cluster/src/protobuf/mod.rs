@@ -7,6 +7,8 @@ mod list;
 mod messages;
 pub mod placement;
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use prost::Message;
 
@@ -59,8 +61,13 @@ pub(crate) fn decode_or_identify<T>(object: Bytes, decode: Decoder<T>) -> Result
 
 /// A string field, as JSON would have shown it.
 pub fn text(bytes: &[u8]) -> String {
+    borrowed_text(bytes).into_owned()
+}
+
+/// The same, without a copy.
+pub fn borrowed_text(bytes: &[u8]) -> Cow<'_, str> {
     // The lossy conversion is several times slower on valid text.
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 /// The same for a field that JSON leaves out when it is empty.

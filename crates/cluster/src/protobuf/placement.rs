@@ -4,7 +4,7 @@ use berth_placement::{NodeAffinity, NodeSpec, Requirement, Taint, Term, Tolerati
 use bytes::Bytes;
 use prost::Message;
 
-use super::{FromProtobuf, ObjectMeta, text};
+use super::{FromProtobuf, ObjectMeta, borrowed_text, text};
 use crate::Object;
 
 /// A node, without its status.
@@ -121,5 +121,5 @@ impl AffinityMessage {
 
 /// The variant of this name.
 pub fn named<T: for<'a> From<&'a str>>(name: &[u8]) -> T {
-    T::from(&String::from_utf8_lossy(name))
+    T::from(&borrowed_text(name))
 }

@@ -104,7 +104,7 @@ impl Procedure for PrepareRevision {
             }
             State::ListRevisions { is_observed } => {
                 match (Plan::new(&set, &next, &reply.into_revisions()?), set.template_generation()) {
-                    (Some(plan), Some(generation)) => State::ListPodsToLabel { generation: generation.clone(), plan },
+                    (Some(plan), Some(generation)) => State::ListPodsToLabel { generation: generation.into(), plan },
                     (Some(plan), None) => plan.next_write(now),
                     (None, _) if is_observed => return Err(RewriteError::NoRevision),
                     // If no controller has seen this template, no pod is up to date with it.

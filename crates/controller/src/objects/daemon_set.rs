@@ -68,7 +68,7 @@ impl DaemonSet {
         matches!(controller, ControllerRef::DaemonSet(uid) if *uid == self.key.uid)
     }
 
-    pub(crate) fn template_generation(&self) -> Option<&String> {
+    pub(crate) fn template_generation(&self) -> Option<&str> {
         self.annotations.get(GENERATION_ANNOTATION)
     }
 

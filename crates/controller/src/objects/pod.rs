@@ -63,7 +63,7 @@ impl Pod {
     }
 
     pub(crate) fn hash(&self) -> Option<&str> {
-        self.labels.get(HASH_LABEL).map(String::as_str)
+        self.labels.get(HASH_LABEL)
     }
 
     pub(crate) fn is_live(&self) -> bool {
@@ -127,7 +127,7 @@ impl From<Object<PodSpec, PodStatus>> for Pod {
             restarts: status.restarts(),
             problem: status.into_problem(),
             gate: Gate::ALL.into_iter().find(has),
-            placement: DaemonPlacement::new(placement, meta.annotations.get(NODE_ANNOTATION).map(String::as_str)),
+            placement: DaemonPlacement::new(placement, meta.annotations.get(NODE_ANNOTATION)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use berth_cluster::Object;
 use berth_cluster::protobuf::placement::{AffinityMessage, TolerationMessage};
-use berth_cluster::protobuf::{FromProtobuf, MapEntry, ObjectMeta, Time, labels, optional_text, text};
+use berth_cluster::protobuf::{FromProtobuf, MapEntry, ObjectMeta, Time, borrowed_text, labels, optional_text, text};
 use bytes::Bytes;
 use prost::Message;
 use serde::de::DeserializeOwned;
@@ -131,7 +131,7 @@ fn reason(bytes: &[u8]) -> Option<Box<str>> {
 
 /// The variant that JSON has under this name.
 fn variant<T: DeserializeOwned + Default>(name: &[u8]) -> T {
-    T::deserialize(StrDeserializer::<Error>::new(&String::from_utf8_lossy(name))).unwrap_or_default()
+    T::deserialize(StrDeserializer::<Error>::new(&borrowed_text(name))).unwrap_or_default()
 }
 
 #[cfg(test)]

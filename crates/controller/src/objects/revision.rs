@@ -89,8 +89,8 @@ impl From<RevisionObject> for Revision {
             number,
             tolerations: Vec::deserialize(&data["spec"]["template"]["spec"]["tolerations"]).unwrap_or_default(),
             fingerprint: Fingerprint::of(data),
-            probe_result: meta.annotations.get(PROBE_ANNOTATION).and_then(|text| saved_probe::decode(text)),
-            rollout: meta.annotations.get(RECORD_ANNOTATION).and_then(|text| Record::decode(text)).map(Arc::new),
+            probe_result: meta.annotations.get(PROBE_ANNOTATION).and_then(saved_probe::decode),
+            rollout: meta.annotations.get(RECORD_ANNOTATION).and_then(Record::decode).map(Arc::new),
             name: meta.name,
             labels: meta.labels,
         }

@@ -75,14 +75,14 @@ impl Caches {
 
     /// The node's hostname label, if no other node has the same.
     pub(crate) fn unique_hostname(&self, node: &str) -> Option<String> {
-        self.node(node)?.labels.get(HOSTNAME_LABEL).filter(|name| self.hostnames.count(name) == 1).cloned()
+        self.node(node)?.labels.get(HOSTNAME_LABEL).filter(|name| self.hostnames.count(name) == 1).map(Into::into)
     }
 
     pub(crate) fn apply_node(&mut self, event: Event<CachedNode>) -> Vec<Delta<CachedNode>> {
         let deltas = self.nodes.apply(event);
         for delta in &deltas {
             let [old, new] = [delta.old(), delta.new()].map(|cached| cached?.node.labels.get(HOSTNAME_LABEL));
-            self.hostnames.replace(old.map(String::as_str), new.map(String::as_str));
+            self.hostnames.replace(old, new);
         }
         deltas
     }

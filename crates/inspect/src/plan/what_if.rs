@@ -136,5 +136,5 @@ pub(super) fn omissions(inputs: &Inputs, today: &Model, proposed: &Model) -> Vec
 }
 
 fn dropped_labels(before: &Labels, after: &Labels) -> impl Iterator<Item = String> {
-    before.iter().filter(|(key, _)| !after.contains_key(*key)).map(|(key, value)| format!("label {key}={value}"))
+    before.iter().filter(|(key, _)| !after.contains_key(key)).map(|(key, value)| format!("label {key}={value}"))
 }

@@ -149,7 +149,7 @@ impl Inventory {
                 let Meta { labels, annotations, .. } = object.metadata;
                 self.namespaces.add(name.clone(), provenance, namespace(&name, labels, &annotations));
                 self.merge_namespace(&name);
-                self.annotation_keys.add(name, provenance, annotations.into_keys().collect());
+                self.annotation_keys.add(name, provenance, annotations.keys().map(Into::into).collect());
             }
             ClusterKind::Policy => {
                 let unknown = unknown_part(&json.decode::<Object<serde_json::Value>>()?.spec);
@@ -355,6 +355,6 @@ impl Inventory {
 
 /// The API server gives every namespace a label with its name, and selectors rely on it.
 fn namespace(name: &str, mut labels: Labels, annotations: &Labels) -> Namespace {
-    labels.insert("kubernetes.io/metadata.name".into(), name.to_owned());
+    labels.insert("kubernetes.io/metadata.name", name);
     Namespace::new(name.to_owned(), labels, annotations)
 }

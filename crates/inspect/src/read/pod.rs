@@ -79,7 +79,7 @@ impl ExistingPod {
     /// The node that it is on or, for a daemon pod, meant for.
     pub(crate) fn node(&self) -> Option<&str> {
         let meant_for = || {
-            let recorded = self.meta.annotations.get(NODE_ANNOTATION).map(String::as_str);
+            let recorded = self.meta.annotations.get(NODE_ANNOTATION);
             recorded.or_else(|| self.pod.placement.affinity.as_ref()?.target())
         };
         self.bound_to().or_else(|| meant_for().filter(|_| self.pod.from_daemon_set_controller))

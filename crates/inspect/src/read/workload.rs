@@ -202,7 +202,7 @@ impl Workload {
             spec.insert("volumes".into(), volumes.into());
         }
         let mut labels = template["metadata"]["labels"].as_object().cloned().unwrap_or_default();
-        labels.extend(self.pod.labels.iter().map(|(key, value)| (key.clone(), json!(value))));
+        labels.extend(self.pod.labels.iter().map(|(key, value)| (key.to_owned(), json!(value))));
         let metadata = json!({
             "generateName": format!("{}-", self.meta.name.trim_end_matches('-')),
             "labels": labels,

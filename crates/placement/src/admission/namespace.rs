@@ -41,7 +41,7 @@ impl Namespace {
     /// This namespace, with the labels and annotations that only `stored` has, as a patch would leave it.
     pub fn merged_into(&self, stored: &Self) -> Self {
         let mut merged = self.clone();
-        merged.labels = stored.labels.clone().into_iter().chain(merged.labels).collect();
+        merged.labels = stored.labels.iter().chain(self.labels.iter()).collect();
         let both = || self.annotations.iter().chain(&stored.annotations);
         let annotations = AnnotationKey::ALL.iter().filter_map(|key| both().find(|found| found.key == key));
         merged.annotations = annotations.cloned().collect();
@@ -109,8 +109,8 @@ impl Annotation {
     fn repeated_key(&self) -> Option<Problem> {
         let Ok(Value::Selector(selector)) = &self.value else { return None };
         self.text.split(',').filter_map(|pair| pair.split_once('=')).find_map(|(key, written)| {
-            let (key, value) = selector.get_key_value(key.trim()).filter(|(_, value)| *value != written.trim())?;
-            Some(Problem::KeyRepeated { key: key.clone(), value: value.clone() })
+            let value = selector.get(key.trim()).filter(|value| *value != written.trim())?;
+            Some(Problem::KeyRepeated { key: key.trim().into(), value: value.into() })
         })
     }
 

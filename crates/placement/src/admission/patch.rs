@@ -59,7 +59,7 @@ impl Patch {
         if before.is_empty() && !after.is_empty() {
             return self.add("/spec/nodeSelector", json!(after));
         }
-        for (key, value) in after.iter().filter(|(key, _)| !before.contains_key(*key)) {
+        for (key, value) in after.iter().filter(|(key, _)| !before.contains_key(key)) {
             self.add(format!("/spec/nodeSelector/{}", escaped(key)), json!(value));
         }
     }

@@ -51,7 +51,7 @@ impl Pod {
     /// Takes the metadata of a stored pod, and from it who asked for the pod: see [`Requester::recorded`].
     pub fn set_stored_metadata(&mut self, labels: Labels, annotations: &Labels, daemon_set: Option<&str>) {
         self.labels = labels;
-        self.requester_record = annotations.get(REQUESTER_ANNOTATION).cloned();
+        self.requester_record = annotations.get(REQUESTER_ANNOTATION).map(Into::into);
         self.requester = Requester::recorded(self.requester_record.as_deref(), daemon_set);
     }
 

@@ -44,7 +44,7 @@ pub(crate) fn toleration() -> impl Strategy<Value = Toleration> {
 }
 
 pub(crate) fn labels(most: usize) -> impl Strategy<Value = Labels> {
-    btree_map(text(&["a", "b", "x/c"]), text(&VALUES), 0..=most)
+    btree_map(text(&["a", "b", "x/c"]), text(&VALUES), 0..=most).prop_map(Labels::from)
 }
 
 fn requirement() -> impl Strategy<Value = Requirement> {
@@ -183,9 +183,9 @@ impl Fixture {
             Some(value.is_some() && value == namespace.labels.get("tenant"))
         };
         let is_listed = |spec: &PolicySpec| {
-            spec.reserved_nodes
-                .as_ref()
-                .is_some_and(|it| node.labels.get(&it.key).is_some_and(|own| it.values.contains(own)))
+            spec.reserved_nodes.as_ref().is_some_and(|it| {
+                node.labels.get(&it.key).is_some_and(|own| it.values.iter().any(|value| value == own))
+            })
         };
         let reserves_for = |spec: &PolicySpec, namespace: &Namespace| {
             let by_label = spec.nodes_by_namespace_label.as_ref().is_some_and(|rule| rule.reserved);
@@ -210,12 +210,12 @@ fn fixture() -> impl Strategy<Value = Fixture> {
     let tenants = [0; 2].map(|_| prop::option::weighted(0.9, text(&VALUES)));
     let requester = (text(&["ann", "bob", "cy"]), sometimes(text(&["oncall"])), sometimes(text(&["agent", "other"])))
         .prop_map(|(user, group, daemon_set)| Requester { user, groups: group.into_iter().collect(), daemon_set });
-    let forged = Labels::from([(REQUESTER_ANNOTATION.into(), r#"{"user":"ann","groups":["oncall"]}"#.into())]);
+    let forged = Labels::from([(REQUESTER_ANNOTATION, r#"{"user":"ann","groups":["oncall"]}"#)]);
     let metadata = (labels(2), select(vec![None, None, Some(Labels::new()), Some(forged)]));
     let parts = (plugins, tenants, requester, metadata, vec(spec(), 0..4));
     parts.prop_map(|((strict, selector, default, whitelist), tenants, requester, (labels, annotations), specs)| {
         let namespace = |name: &str, tenant: &Option<String>| {
-            Namespace::new(name.into(), tenant.iter().map(|it| ("tenant".into(), it.clone())).collect(), &Labels::new())
+            Namespace::new(name.into(), tenant.iter().map(|it| ("tenant", it)).collect(), &Labels::new())
         };
         let fixture = Fixture {
             settings: Settings { strict, ..Settings::default() },
@@ -244,8 +244,7 @@ fn every_taint() -> impl Iterator<Item = Taint> {
 fn every_node() -> impl Iterator<Item = Node> {
     (0..27).map(|digits: usize| {
         let value = |place: usize| VALUES.get(digits / place % 3).map(|&value| value.to_owned());
-        let labels =
-            [("a", 1), ("b", 3), ("x/c", 9)].into_iter().filter_map(|(key, place)| Some((key.into(), value(place)?)));
+        let labels = [("a", 1), ("b", 3), ("x/c", 9)].into_iter().filter_map(|(key, place)| Some((key, value(place)?)));
         Node { name: "node".into(), labels: labels.collect(), taints: Vec::new() }
     })
 }
@@ -350,7 +349,7 @@ proptest! {
             // The scheduler's binding must pass too, although it shows neither the requester nor the first labels.
             let mut stored = pod.clone();
             stored.requester = Requester::recorded(pod.requester_record.as_deref(), pod.requester.daemon_set.as_deref());
-            stored.labels.clear();
+            stored.labels = Labels::new();
             prop_assert!(!expected || rules.validate_binding(&node.name, Some(&node), &stored).is_admitted(), "{:?}", node);
             // The webhook reads the pod only where that could matter.
             let tainted = Node { taints: vec![Taint::new("a", "", Effect::NoSchedule)], ..node };

@@ -91,13 +91,10 @@ impl<'a> Rules<'a> {
 
     fn add_selector(&self, placement: &mut Placement, verdict: &mut Verdict) -> Result<(), Box<Reason>> {
         let Some((source, selector)) = self.selector()? else { return Ok(()) };
-        for (key, value) in selector {
-            if !placement.node_selector.contains_key(key) {
-                placement.node_selector.insert(key.clone(), value.clone());
-                let added = Added::Selector { key: key.clone(), value: value.clone() };
-                verdict.additions.push(Addition { source: source.clone(), added });
-            }
-        }
+        let missing: Vec<_> = selector.iter().filter(|(key, _)| !placement.node_selector.contains_key(key)).collect();
+        let added = missing.iter().map(|&(key, value)| Added::Selector { key: key.into(), value: value.into() });
+        verdict.additions.extend(added.map(|added| Addition { source: source.clone(), added }));
+        placement.node_selector.extend(missing);
         Ok(())
     }
 
@@ -146,7 +143,7 @@ impl<'a> Rules<'a> {
         let mut verdict = Verdict::default();
         self.validate_selector(pod, node_selector, &mut verdict);
         if let Ok(Some((source, required))) = self.selector() {
-            let missing = pairs(required.iter().filter(|(key, _)| !node_selector.contains_key(*key)));
+            let missing = pairs(required.iter().filter(|(key, _)| !node_selector.contains_key(key)));
             if !missing.is_empty() {
                 verdict.refusals.push(source.reason(Problem::SelectorMissing(missing)));
             }
@@ -170,10 +167,10 @@ impl<'a> Rules<'a> {
         let refusals = selected.iter().filter_map(|(key, found)| {
             let imposed = imposed.as_ref().and_then(|(source, selector)| Some((source, selector.get(key)?)));
             if let Some((source, required)) = imposed.filter(|(_, required)| *required != found) {
-                let (key, found, required) = (key.clone(), found.clone(), required.clone());
+                let (key, found, required) = (key.into(), found.into(), required.into());
                 return Some(source.clone().reason(Problem::SelectorConflict { key, found, required }));
             }
-            let allowed = pairs(whitelist.filter(|whitelist| whitelist.get(key) != Some(found))?);
+            let allowed = pairs(whitelist.filter(|whitelist| whitelist.get(key) != Some(found))?.iter());
             let (pair, added_by) = (format!("{key}={found}"), imposed.map(|(source, _)| source.clone()));
             Some(Source::ClusterSelectorWhitelist.reason(Problem::SelectorNotAllowed { pair, allowed, added_by }))
         });
@@ -220,6 +217,6 @@ impl<'a> Rules<'a> {
     }
 }
 
-pub(super) fn pairs<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<String> {
+pub(super) fn pairs<'a>(labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<String> {
     labels.into_iter().map(|(key, value)| format!("{key}={value}")).collect()
 }

@@ -61,19 +61,19 @@ pub enum TolerationError {
 
 /// Parses `key=value,key=value`. Empty text selects every node, and the last of a repeated key wins.
 pub fn parse_selector(text: &str) -> Result<Labels, SelectorError> {
-    let mut selector = Labels::new();
     if text.is_empty() {
-        return Ok(selector);
+        return Ok(Labels::new());
     }
-    for piece in text.split(',') {
-        let pair = piece.split_once('=').filter(|(_, value)| !value.contains('='));
-        let (key, value) = pair.ok_or_else(|| SelectorError::Piece(piece.to_owned()))?;
-        let (key, value) = (key.trim(), value.trim());
-        validate_key(key)?;
-        validate_value(value)?;
-        selector.insert(key.to_owned(), value.to_owned());
-    }
-    Ok(selector)
+    text.split(',').map(parse_pair).collect()
+}
+
+fn parse_pair(piece: &str) -> Result<(&str, &str), SelectorError> {
+    let pair = piece.split_once('=').filter(|(_, value)| !value.contains('='));
+    let (key, value) = pair.ok_or_else(|| SelectorError::Piece(piece.to_owned()))?;
+    let (key, value) = (key.trim(), value.trim());
+    validate_key(key)?;
+    validate_value(value)?;
+    Ok((key, value))
 }
 
 /// As [`validate_toleration`], for one that is given to every pod. Most clusters would refuse them all over `Gt` or `Lt`.

@@ -124,7 +124,7 @@ fn a_huge_list_is_not_decoded() {
 fn an_annotation_past_the_limit_cannot_be_written() {
     for key in [DEFAULTS, WHITELIST] {
         let write = |count| {
-            let annotations = [(key.to_owned(), json!(vec![json!({"key": "a"}); count]).to_string())].into();
+            let annotations = Labels::from([(key, json!(vec![json!({"key": "a"}); count]).to_string())]);
             Namespace::new("orchard".into(), Labels::new(), &annotations).validate_write(None, &Settings::default())
         };
         assert!(write(MAX_LIST_LENGTH).is_admitted());
@@ -188,7 +188,7 @@ fn a_whitelist_entry_covers_only_the_values_that_it_matches() {
 #[test]
 fn a_comparison_may_be_whitelisted_and_may_not_be_a_default() {
     let write = |key: &str| {
-        let annotations = [(key.to_owned(), json!([sla("Gt 900")]).to_string())].into();
+        let annotations = Labels::from([(key, json!([sla("Gt 900")]).to_string())]);
         Namespace::new("orchard".into(), Labels::new(), &annotations).validate_write(None, &Settings::default())
     };
     assert_eq!(write(WHITELIST), Verdict::default());

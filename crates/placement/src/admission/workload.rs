@@ -18,7 +18,7 @@ impl Rules<'_> {
             _ => None,
         });
         let additions = verdict.additions.iter().map(|addition| (Mode::Enforce, addition)).chain(warned);
-        if let Some((mode, reason)) = first_contradiction(template.placement.clone(), additions) {
+        if let Some((mode, reason)) = first_contradiction(&template.placement, additions) {
             verdict.refuse_or_warn(mode, reason);
         }
         verdict
@@ -26,18 +26,26 @@ impl Rules<'_> {
 }
 
 fn first_contradiction<'a>(
-    mut placement: Placement,
+    own: &Placement,
     additions: impl Iterator<Item = (Mode, &'a Addition)>,
 ) -> Option<(Mode, Reason)> {
-    for (mode, Addition { source, added }) in additions {
-        match added {
-            Added::Selector { key, value } => _ = placement.node_selector.insert(key.clone(), value.clone()),
-            Added::Affinity(limit) => limit.confine(&mut placement.affinity).ok()?,
-            Added::Preference(_) | Added::Toleration(_) => continue,
+    let limits: Vec<_> =
+        additions.filter(|(_, it)| matches!(it.added, Added::Selector { .. } | Added::Affinity(_))).collect();
+    // `None` if the limits make too many terms, which is refused for that reason.
+    let is_satisfiable_up_to = |last: usize| {
+        let (mut placement, mut selected) = (own.clone(), Vec::new());
+        for (_, addition) in &limits[..=last] {
+            match &addition.added {
+                Added::Selector { key, value } => selected.push((key, value)),
+                Added::Affinity(limit) => limit.confine(&mut placement.affinity).ok()?,
+                Added::Preference(_) | Added::Toleration(_) => {}
+            }
         }
-        if !placement.is_satisfiable() {
-            return Some((mode, source.clone().reason(Problem::AffinityContradicts(added.to_string()))));
-        }
-    }
-    None
+        placement.node_selector.extend(selected);
+        Some(placement.is_satisfiable())
+    };
+    // A further limit never undoes a contradiction, so the first is found by halving.
+    let first = (0..limits.len()).collect::<Vec<_>>().partition_point(|&last| is_satisfiable_up_to(last) == Some(true));
+    let &(mode, Addition { source, added }) = limits.get(first)?;
+    is_satisfiable_up_to(first).map(|_| (mode, source.clone().reason(Problem::AffinityContradicts(added.to_string()))))
 }

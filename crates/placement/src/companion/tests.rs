@@ -195,7 +195,7 @@ fn any_adjustment() -> impl Strategy<Value = Adjustment> {
 fn any_node() -> impl Strategy<Value = Node> {
     (prop::sample::select(vec!["ash", "elm"]), keys(), keys()).prop_map(|(name, labels, taints)| Node {
         name: name.into(),
-        labels: labels.into_iter().map(|key| (key.into(), String::new())).collect(),
+        labels: labels.into_iter().map(|key| (key, "")).collect(),
         taints: taints.into_iter().take(1).map(|key| Taint::new(key, "", Effect::NoSchedule)).collect(),
     })
 }

@@ -121,8 +121,8 @@ impl Hooks {
 }
 
 fn keys(selector: &LabelSelector) -> impl Iterator<Item = &str> {
-    let in_expressions = selector.match_expressions.iter().map(|requirement| &requirement.key);
-    selector.match_labels.keys().chain(in_expressions).map(String::as_str)
+    let in_expressions = selector.match_expressions.iter().map(|requirement| requirement.key.as_str());
+    selector.match_labels.keys().chain(in_expressions)
 }
 
 /// The hooks of a whole MutatingWebhookConfiguration.

@@ -19,7 +19,7 @@ const SETTINGS_1: &str = r#"{"version":1,"enforcement":"Warn","plugins":["PodNod
 const CONTROLLER_1: &str = r#"{"version":1,"state":"StandingBy","namespace":"berth","user":"u","holdsPods":true}"#;
 
 fn labels(key: &str, value: &str) -> Labels {
-    [(key.to_owned(), value.to_owned())].into()
+    [(key, value)].into()
 }
 
 fn coverage(webhooks: &Value) -> Coverage {

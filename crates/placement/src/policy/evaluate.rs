@@ -68,7 +68,7 @@ pub fn evaluate<'a>(
 
 /// Whether the policy lets any of its namespaces use `node`.
 fn allows(policy: &Policy, pools: &BTreeSet<&str>, node: &Node) -> bool {
-    let is_in_a_pool = |key: &String| node.labels.get(key).is_some_and(|value| pools.contains(value.as_str()));
+    let is_in_a_pool = |key: &String| node.labels.get(key).is_some_and(|value| pools.contains(value));
     policy.limits().iter().all(|limit| limit.matches(node))
         && policy.spec.nodes_by_namespace_label.as_ref().is_none_or(|rule| is_in_a_pool(&rule.node_label))
 }
@@ -114,11 +114,9 @@ mod tests {
         let policies: Vec<_> =
             specs.as_array().unwrap().iter().zip(["a", "b", "c"]).map(policy).map(Arc::new).collect();
         let applying: Vec<_> = policies.iter().filter(|policy| policy.spec.namespaces.is_empty()).cloned().collect();
-        let namespaces = [("vineyard", tenants[0]), ("orchard", tenants[1])].map(|(name, tenant)| {
-            Namespace::new(name.into(), [("tenant".into(), tenant.into())].into(), &Labels::new())
-        });
-        let node =
-            |pool: &str| Node { name: pool.into(), labels: [("pool".into(), pool.into())].into(), taints: vec![] };
+        let namespaces = [("vineyard", tenants[0]), ("orchard", tenants[1])]
+            .map(|(name, tenant)| Namespace::new(name.into(), [("tenant", tenant)].into(), &Labels::new()));
+        let node = |pool: &str| Node { name: pool.into(), labels: [("pool", pool)].into(), taints: vec![] };
         let nodes = ["red", "green", "blue"].map(node);
         let members = namespaces.iter().flat_map(|namespace| applying.iter().map(move |policy| (namespace, policy)));
         let reservations = Reservations::new(&policies, members);

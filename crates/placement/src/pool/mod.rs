@@ -131,7 +131,7 @@ impl<'a> Selection<'a> {
             return Self(Vec::new());
         }
         let mut pairs = BTreeMap::new();
-        for (key, value) in placements.iter().flat_map(|placement| &placement.node_selector) {
+        for (key, value) in placements.iter().flat_map(|placement| placement.node_selector.iter()) {
             pairs.entry(stable(key)).or_insert(Values::ANY).intersect(&Values::only(value));
         }
         placements.iter().filter_map(|placement| placement.affinity.as_ref()).fold(Self(vec![pairs]), Self::and)

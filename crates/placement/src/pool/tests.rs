@@ -58,11 +58,11 @@ proptest! {
         // These stand for every value that the requirements can tell apart.
         let values = [None, Some("0"), Some("1"), Some("2"), Some("3"), Some("4"), Some("5"), Some("text")];
         let labels = |pairs: [(&str, Option<&str>); 2]| -> Labels {
-            pairs.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect()
+            pairs.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
         };
         let nodes = values.into_iter().flat_map(|a| values.map(|b| labels([("a", a), ("b", b)])));
         let meets = |all: &[Requirement], labels: &Labels| all.iter().all(|one| one.matches(labels));
-        let is_named = |key: &String| offered.iter().any(|one| one.key == *key);
+        let is_named = |key: &str| offered.iter().any(|one| one.key == key);
         let nodes: Vec<_> = nodes.filter(|labels| labels.keys().all(is_named) && meets(&offered, labels)).collect();
         prop_assert_eq!(pool.is_contradictory(), nodes.is_empty());
 

@@ -11,7 +11,7 @@ pub trait Nodes {
     fn unique_hostname(&self, name: &str) -> Option<String> {
         let hostname = self.all().find(|node| node.name == name)?.labels.get(HOSTNAME_LABEL)?;
         let sharing = self.all().filter(|node| node.labels.get(HOSTNAME_LABEL) == Some(hostname));
-        (sharing.count() == 1).then(|| hostname.clone())
+        (sharing.count() == 1).then(|| hostname.to_owned())
     }
 
     /// Whether admission refused the last pod for this node, so that another node would tell more.

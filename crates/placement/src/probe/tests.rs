@@ -9,14 +9,14 @@ type Webhook = fn(ProbeStep<'_>, Placement) -> Result<Placement, &'static str>;
 fn nodes() -> Vec<Node> {
     let node = |(name, pool): (&str, &str)| Node {
         name: name.into(),
-        labels: [("pool".into(), pool.into()), (HOSTNAME_LABEL.into(), name.into())].into(),
+        labels: [("pool", pool), (HOSTNAME_LABEL, name)].into(),
         taints: Vec::new(),
     };
     [("a", "red"), ("b", "red"), ("c", "blue"), ("d", "blue")].map(node).into()
 }
 
 fn select(mut pod: Placement, pool: &str) -> Placement {
-    pod.node_selector.insert("pool".into(), pool.into());
+    pod.node_selector.insert("pool", pool);
     pod
 }
 
@@ -31,7 +31,7 @@ fn run(mut probe: Probe<&'static str>, webhook: Webhook) -> String {
         let step = probe.step();
         steps += step.node.unwrap_or("-");
         steps += if step.method == ProbeMethod::GatedPod { "! " } else { " " };
-        let node_selector = step.hostname.map(|name| (HOSTNAME_LABEL.into(), name.into())).into_iter().collect();
+        let node_selector = step.hostname.map(|name| (HOSTNAME_LABEL, name)).into_iter().collect();
         let pod = Placement { affinity: step.node.map(NodeAffinity::pin), node_selector, ..Placement::default() };
         let reply = webhook(step, pod).map(|admitted| DaemonPlacement::new(admitted, step.node));
         match probe.advance(reply.as_ref().map_err(|refusal| *refusal), &template, &nodes[..]) {

@@ -19,8 +19,7 @@ fn nodes() -> Vec<Node> {
     let node = |index: usize| {
         let (pool, zone) =
             (if index < 3 { "staging" } else { "main" }, if index < 10 { ["a", "b"][index % 2] } else { "c" });
-        let labels =
-            [("pool", pool), ("topology.kubernetes.io/zone", zone)].map(|(key, value)| (key.into(), value.into()));
+        let labels = [("pool", pool), ("topology.kubernetes.io/zone", zone)];
         Node { name: format!("n{index:02}"), labels: labels.into(), taints: Vec::new() }
     };
     (0..12).map(node).collect()
@@ -32,7 +31,7 @@ fn sizes(stages: &[PlannedStage]) -> String {
 
 #[test]
 fn a_policy_selects_by_name_or_by_label() {
-    let (team, none) = (Labels::from([("team".into(), "net".into())]), Labels::new());
+    let (team, none) = (Labels::from([("team", "net")]), Labels::new());
     let by_label = json!({"matchLabels": {"team": "net"}});
     let cases = [
         (json!({}), None, Some(true)),
@@ -100,7 +99,8 @@ fn each_stage_takes_its_count_of_the_nodes_that_are_left() {
 fn a_stage_is_spread_over_zones_whatever_the_order_and_avoids_nodes_that_are_down() {
     let (rules, mut nodes) = (rules(&json!([{"name": "a", "count": 3, "soak": "90s"}])), nodes());
     let chosen = rules.stages[0].choose(&nodes, &Record::default());
-    let zones: BTreeSet<_> = chosen.iter().map(|node| &node.labels["topology.kubernetes.io/zone"]).collect();
+    let zones: BTreeSet<_> =
+        chosen.iter().map(|node| node.labels.get("topology.kubernetes.io/zone").unwrap()).collect();
     assert_eq!(zones.len(), 3);
     assert_eq!(rules.stages[0].choose(nodes.iter().rev(), &Record::default()), chosen);
 
@@ -151,7 +151,7 @@ fn format_1_opens_whole() {
         assert_eq!(Record::decode(&RECORD_FORMAT_1.replace("Staged", name)).unwrap().phase, phase);
     }
     for text in REQUESTS_FORMAT_1 {
-        assert_eq!(Request::among(&[(REQUEST_ANNOTATION.into(), text.into())].into()).unwrap().encode(), text);
+        assert_eq!(Request::among(&[(REQUEST_ANNOTATION, text)].into()).unwrap().encode(), text);
     }
 }
 

@@ -46,7 +46,7 @@ fn reservations_within_reach(rules: &Rules) -> BTreeMap<String, PolicySpec> {
     let avoided: BTreeSet<_> = avoided.flat_map(|it| it.values.iter().map(move |value| (&it.key, value))).collect();
     let mut policies = BTreeMap::<_, PolicySpec>::new();
     for (key, value) in avoided {
-        let label = Labels::from([(key.clone(), value.clone())]);
+        let label = Labels::from([(key, value)]);
         for holder in rules.reservations.holders_of(&label).filter(|holder| holder.spec.mode == Mode::Enforce) {
             let reserved = &mut policies.entry(holder.name.clone()).or_default().reserved_nodes;
             let reserved = reserved.get_or_insert_with(|| ReservedNodes { key: key.clone(), values: Vec::new() });

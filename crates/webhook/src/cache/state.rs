@@ -139,7 +139,7 @@ mod tests {
         let mut state = State::default();
         for _ in 0..2000 {
             let name = rng.char('a'..='e').to_string();
-            let labels = Labels::from([("tier".into(), rng.char('1'..='3').to_string())]);
+            let labels = Labels::from([("tier", rng.char('1'..='3').to_string())]);
             let exists = rng.u8(..4) > 0;
             if rng.bool() {
                 state.set_namespace(name.clone(), exists.then(|| Namespace::new(name, labels, &Labels::new()).into()));

@@ -112,7 +112,7 @@ impl Companion {
             Some(Signal::Ask) => {
                 let template = self.recompute(request).await?;
                 let mut annotations = request.meta.annotations.clone();
-                annotations.insert(TemplateDigest::ANNOTATION.into(), TemplateDigest::of(&template).to_string());
+                annotations.insert(TemplateDigest::ANNOTATION, &TemplateDigest::of(&template).to_string());
                 let mut decision = request.store(template);
                 let path = "/metadata/annotations".into();
                 decision.patch.push(PatchOperation::Add { path, value: json!(annotations) });

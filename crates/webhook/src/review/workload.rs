@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_pod_is_counted_under_the_workload_that_outlasts_its_controller() {
-        let labels = Labels::from([("pod-template-hash".into(), "5d9c7b".into())]);
+        let labels = Labels::from([("pod-template-hash", "5d9c7b")]);
         for (kind, name, expected) in [
             ("ReplicaSet", "web-app-5d9c7b", "Deployment/web-app"),
             ("ReplicaSet", "web-app", "ReplicaSet/web-app"),

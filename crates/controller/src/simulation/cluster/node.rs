@@ -98,7 +98,7 @@ impl NodeSpec {
         });
         Node {
             name: id.name().into(),
-            labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
+            labels: labels.collect(),
             taints: effect
                 .map(|effect| Taint::new(TAINT_KEY, "", effect))
                 .into_iter()

@@ -49,13 +49,13 @@ impl Cluster<'_> {
 
         let mut spec = new.template.placement().clone();
         spec.affinity = node.map(|node| NodeAffinity::pin(node.name()));
-        spec.node_selector.extend(new.hostname.map(|hostname| (HOSTNAME_LABEL.into(), hostname.into())));
+        spec.node_selector.extend(new.hostname.map(|hostname| (HOSTNAME_LABEL, hostname)));
         if !admission.is_webhook_away {
             admission.policy.mutate(&mut spec, self.webhook, is_dry_run);
         }
         let mut labels = self.sets[set].record.selector.match_labels.clone();
-        labels.insert(HASH_LABEL.into(), new.hash.into());
-        labels.extend(new.generation.map(|generation| (GENERATION_LABEL.into(), generation.into())));
+        labels.insert(HASH_LABEL, new.hash);
+        labels.extend(new.generation.map(|generation| (GENERATION_LABEL, generation)));
         // Nothing schedules the pod of a dry run, so it needs no copy of its spec.
         let kept = if is_dry_run { Placement::default() } else { spec.clone() };
         let created = self.next_moment();
@@ -128,7 +128,7 @@ impl Cluster<'_> {
     }
 
     pub(crate) fn set_pod_hash(&mut self, index: usize, hash: &str) -> &Pod {
-        self.update_pod(index, |pod| _ = Arc::make_mut(&mut pod.labels).insert(HASH_LABEL.into(), hash.into()))
+        self.update_pod(index, |pod| Arc::make_mut(&mut pod.labels).insert(HASH_LABEL, hash))
     }
 
     /// Stores a change to the pod's spec.

@@ -24,7 +24,7 @@ impl Cluster<'_> {
             return Err(failure(ErrorKind::Conflict, "the name is taken"));
         }
         let mut labels = owner.selector.match_labels.clone();
-        labels.insert(HASH_LABEL.into(), hash.into());
+        labels.insert(HASH_LABEL, hash);
         self.revisions.push(Revision {
             key: key.clone(),
             name,

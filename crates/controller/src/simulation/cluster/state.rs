@@ -204,7 +204,7 @@ impl<'a> Cluster<'a> {
         self.update_set(set, |record| {
             record.template = Arc::clone(template);
             record.generation += 1;
-            record.annotations.insert(GENERATION_ANNOTATION.into(), record.generation.to_string());
+            record.annotations.insert(GENERATION_ANNOTATION, &record.generation.to_string());
         });
     }
 

@@ -107,11 +107,11 @@ fn is_pending(set: usize, cluster: &Cluster<'_>) -> bool {
 fn request(set: usize, verb: Verb, cluster: &mut Cluster<'_>) {
     let template_generation = cluster.sets[set].record.template_number();
     let request = Request { id: cluster.version.to_string(), template_generation, verb };
-    cluster.update_set(set, |record| _ = record.annotations.insert(REQUEST_ANNOTATION.into(), request.encode()));
+    cluster.update_set(set, |record| record.annotations.insert(REQUEST_ANNOTATION, &request.encode()));
 }
 
 fn pause(set: usize, is_paused: bool, cluster: &mut Cluster<'_>) {
-    cluster.update_set(set, |record| _ = record.annotations.insert(PAUSED_ANNOTATION.into(), is_paused.to_string()));
+    cluster.update_set(set, |record| record.annotations.insert(PAUSED_ANNOTATION, &is_paused.to_string()));
 }
 
 /// The node controller marks the pods of a node that is down as not ready.

@@ -102,12 +102,12 @@ impl DesiredState {
 }
 
 impl DesiredRevision {
-    fn new(Probed { hashes, prober }: Probed<'_>, generation: Option<&String>, caches: &Caches) -> Self {
+    fn new(Probed { hashes, prober }: Probed<'_>, generation: Option<&str>, caches: &Caches) -> Self {
         let (template, known) = (prober.template(), prober.cached());
         Self {
             template: Arc::clone(template),
             hashes: hashes.clone(),
-            generation: generation.cloned(),
+            generation: generation.map(Into::into),
             nodes: EligibleNodes::new(template, &known.result.adjustment, caches),
             pin: known.result.pin,
             confidence: known.confidence,
@@ -138,6 +138,6 @@ impl DesiredRevision {
     /// Whether the pod is of this revision. Specs are never compared, because admission changes them.
     pub(crate) fn includes(&self, pod: &Pod) -> bool {
         self.has_hash_of(pod)
-            || self.generation.as_ref().is_some_and(|own| pod.labels.get(GENERATION_LABEL) == Some(own))
+            || self.generation.as_deref().is_some_and(|own| pod.labels.get(GENERATION_LABEL) == Some(own))
     }
 }

@@ -148,10 +148,10 @@ impl<'a> ClusterCopy<'a> {
             self.quota_room -= 1;
         }
         let mut labels = request.template.pods.labels();
-        labels.insert(HASH_LABEL.into(), request.hash.clone());
+        labels.insert(HASH_LABEL, &request.hash);
         let (adjustment, template) = (self.snapshot.adjustment(), request.template.placement());
         let mut admitted = Placement { node_name: None, ..template.clone() };
-        admitted.node_selector.extend(adjustment.node_selector.clone());
+        admitted.node_selector.extend(adjustment.node_selector.iter());
         admitted.tolerations.retain(|own| !adjustment.dropped_tolerations.contains(own));
         admitted.tolerations.extend_from_slice(&adjustment.tolerations);
         admitted.affinity = adjustment.affinity.clone().or(admitted.affinity.filter(|_| request.node.is_none()));
@@ -183,7 +183,7 @@ impl<'a> ClusterCopy<'a> {
         match edit {
             PodEdit::Adopt => pod.controller = self.owner(),
             PodEdit::Release => pod.controller = ControllerRef::None,
-            PodEdit::SetHash(hash) => _ = Arc::make_mut(&mut pod.labels).insert(HASH_LABEL.into(), hash.clone()),
+            PodEdit::SetHash(hash) => Arc::make_mut(&mut pod.labels).insert(HASH_LABEL, hash),
             PodEdit::Pin => pod.placement.pinned = true,
             PodEdit::RemoveGate => return available(pod),
         }
@@ -192,7 +192,7 @@ impl<'a> ClusterCopy<'a> {
 
     fn create_revision(&self, hash: &str, number: i64) -> Revision {
         let mut labels = self.set.template.pods.labels();
-        labels.insert(HASH_LABEL.into(), hash.into());
+        labels.insert(HASH_LABEL, hash);
         Revision {
             key: self.new_key(),
             name: self.set.revision_name(hash),
@@ -212,7 +212,7 @@ impl<'a> ClusterCopy<'a> {
         match edit {
             RevisionEdit::Adopt => revision.controller = self.owner(),
             RevisionEdit::Release => revision.controller = ControllerRef::None,
-            RevisionEdit::AddHashLabel => _ = revision.labels.insert(HASH_LABEL.into(), revision.name.clone()),
+            RevisionEdit::AddHashLabel => revision.labels.insert(HASH_LABEL, &revision.name),
             RevisionEdit::Renumber(number) => revision.number = *number,
             RevisionEdit::SaveProbeResult(result) => revision.probe_result = Some(result.clone()),
             RevisionEdit::SaveRollout(record) => revision.rollout.clone_from(record),

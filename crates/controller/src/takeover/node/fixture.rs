@@ -106,7 +106,7 @@ fn remember(state: &mut NodeState, set: &DaemonSet, name: &str, words: &str) {
 }
 
 fn probe_result(settings: &str) -> CachedResult {
-    let adjustment = Adjustment { node_selector: [("pool".into(), "red".into())].into(), ..Adjustment::default() };
+    let adjustment = Adjustment { node_selector: [("pool", "red")].into(), ..Adjustment::default() };
     let mut result = CachedResult::saved(ProbeResult { adjustment, ..ProbeResult::default() });
     result.has_lasted = has(settings, "lasted");
     result.has_just_changed = has(settings, "just-changed");

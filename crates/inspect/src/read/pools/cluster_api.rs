@@ -24,8 +24,8 @@ pub(super) struct ClusterName {
 
 impl ClusterName {
     pub(super) fn of_node(node: &Meta) -> Option<Self> {
-        let name = node.annotations.get("cluster.x-k8s.io/cluster-name")?.clone();
-        Some(Self { namespace: node.annotations.get("cluster.x-k8s.io/cluster-namespace").cloned(), name })
+        let name = node.annotations.get("cluster.x-k8s.io/cluster-name")?.to_owned();
+        Some(Self { namespace: node.annotations.get("cluster.x-k8s.io/cluster-namespace").map(str::to_owned), name })
     }
 
     pub(super) fn may_be(&self, other: &Self) -> bool {
@@ -89,7 +89,7 @@ impl MachineGroup {
             return Ok(None);
         }
         let entries = |key: &str| {
-            let text = meta.annotations.get(key).map_or("", String::as_str);
+            let text = meta.annotations.get(key).unwrap_or_default();
             text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
         };
         let malformed = |key: &str, entry: &str, form: &str| {

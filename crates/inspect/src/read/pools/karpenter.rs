@@ -74,7 +74,7 @@ pub(super) fn read<J: Json>(json: &J, meta: &Meta) -> Result<Option<Pool>, J::Er
         ("karpenter.sh/initialized", "true"),
         (&class, name),
     ];
-    for (key, value) in metadata.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(implied) {
+    for (key, value) in metadata.labels.iter().chain(implied) {
         pool.restrict(key, &Values::only(value));
     }
     for key in WELL_KNOWN {

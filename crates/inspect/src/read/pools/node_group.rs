@@ -53,7 +53,7 @@ pub(super) fn read<J: Json>(json: &J, meta: &Meta) -> Result<Pool, J::Error> {
     let Spec { labels, requirements, taints } = json.decode::<NodeGroup>()?.spec;
     let mut pool = Pool::new(meta.name.clone());
     karpenter::restrict(&mut pool, json, &["spec", "requirements"], &requirements)?;
-    for (key, value) in &labels {
+    for (key, value) in labels.iter() {
         pool.restrict(key, &Values::only(value));
     }
     if pool.is_contradictory() {
