@@ -1,10 +1,10 @@
 //! A controller starts beside an API server that is as it ships, and then pods that are no daemons change.
 
 use std::num::NonZero;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use berth_testbed::{Api, Cluster, DAEMON_SET, Object, POD, json};
+use berth_testbed::{Api, Cluster, DAEMON_SET, Object, POD, eventually, json, pod};
 
 use super::cost::{self, Costs, Meter};
 use super::{Contender, STOCK, marker};
@@ -14,6 +14,7 @@ use crate::bench::{Bench, large_cluster, usage};
 /// Both contenders are timed for as long, since the API server uses some CPU at rest too.
 const START_UP: Duration = Duration::from_secs(4);
 const BETWEEN_CHANGES: Duration = Duration::from_millis(10);
+const LONGEST_LAG: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(in crate::bench) struct Args {
@@ -52,11 +53,29 @@ pub(in crate::bench) async fn run(bench: &Bench, args: &Args) -> anyhow::Result<
         change_pods(api, args, turn).await;
         usage::settle(&controller).await?;
         churn[contender as usize].push(&meter, &controller, 1e6 / count(args.changes.get()))?;
+        ensure_caught_up(api, contender).await?;
     }
     let work = &format!("A cold start on {} nodes and {pods} pods", args.nodes);
     let [own, server, both, peak] = cost::figures(work, "CPU, s", STOCK, &start);
     let [per_change, others @ ..] = cost::figures("A change to a pod that is no daemon", "CPU, µs", STOCK, &churn);
     Ok([own, server.at_most(1.0), both.at_most(0.5), peak, per_change.at_most(0.1)].into_iter().chain(others).collect())
+}
+
+/// A controller that lagged would seem cheap. It learns of an orphan only after all earlier changes to pods.
+async fn ensure_caught_up(api: &Api, contender: Contender) -> anyhow::Result<()> {
+    let start = Instant::now();
+    let set = api.create(marker()).await;
+    let orphan = api.create(pod(set.namespace(), "orphan").label("app", set.name())).await;
+    eventually("the orphan is adopted", async || match api.get(POD, &orphan.key()).result().await {
+        Ok(pod) if pod["metadata"]["ownerReferences"].is_null() => Err("it has no owner"),
+        // The controller may have deleted it already, as it has no node.
+        _ => Ok(()),
+    })
+    .await;
+    ensure!(start.elapsed() < LONGEST_LAG, "{contender:?} took {:?} to adopt a pod", start.elapsed());
+    _ = api.delete(POD, &orphan.key()).result().await;
+    api.delete(DAEMON_SET, &set.key()).await;
+    Ok(())
 }
 
 async fn change_pods(api: &Api, args: &Args, turn: usize) {
