@@ -97,7 +97,7 @@ impl Client {
     /// Like [`Self::call`], but asks for the answer in protobuf.
     pub async fn call_protobuf<T: FromProtobuf + DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
         match self.exchange(request.protobuf()).await? {
-            (body, Encoding::Protobuf) => Ok(protobuf::decode(protobuf::unwrap(&body)?)?),
+            (body, Encoding::Protobuf) => Ok(T::decode(protobuf::unwrap(&body)?)?),
             (body, Encoding::Json) => Ok(serde_json::from_slice(&body)?),
         }
     }

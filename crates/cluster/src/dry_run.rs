@@ -4,12 +4,12 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use berth_placement::probe::{Nodes, Probe, ProbeOutcome, ProbeResult, ProbeStep};
 use berth_placement::{Adjustment, DaemonPlacement, Placement};
-use serde_json::Value;
+use serde::Serialize;
 
 use crate::{ApiError, Client, ErrorKind, Object, PodTemplate, Refusal, Request, Resource};
 
 /// The placement that `pod` would have if it were created now.
-pub async fn admit(client: &Client, namespace: &str, pod: &Value) -> Result<Placement, ApiError> {
+pub async fn admit(client: &Client, namespace: &str, pod: &(impl Serialize + Sync)) -> Result<Placement, ApiError> {
     let request = Request::create(Resource::PODS, Some(namespace), pod).dry_run();
     Ok(client.call::<Object<Placement>>(request).await?.spec)
 }

@@ -37,7 +37,7 @@ pub use error::{ApiError, ErrorKind, Refusal, Status};
 pub use limit::RateLimit;
 pub use list::{Page, Pager, Query};
 pub use object::{Meta, Object, Version, Versioned, timestamp};
-pub use pod_template::PodTemplate;
+pub use pod_template::{NewPod, NewPodMeta, PodTemplate};
 pub use reflector::{Cached, Delta, Named, ObjectKey, Reflector};
 pub use request::{Patch, Request};
 pub use resource::Resource;

@@ -141,6 +141,11 @@ impl<T: Cached> Reflector<T> {
 
     /// Takes in an event of the watch, and returns what it changed.
     pub fn apply(&mut self, event: Event<T>) -> Vec<Delta<T>> {
+        self.apply_with(event, |object| object)
+    }
+
+    /// Like [`Self::apply`], but passes an object through `prepare` unless the cache has that version or a later one.
+    pub fn apply_with(&mut self, event: Event<T>, prepare: impl FnOnce(T) -> T) -> Vec<Delta<T>> {
         match event {
             Event::Listing => {
                 self.state = State::Listing { unlisted: self.items.keys().cloned().collect() };
@@ -155,7 +160,8 @@ impl<T: Cached> Reflector<T> {
                     .is_none_or(|cached| cached < version || (cached > version && cached <= self.seen));
                 self.note_shown(&key, version);
                 self.unreadable.remove(&key);
-                is_news.then(|| self.put(key, object)).flatten().into_iter().collect()
+                let news = is_news.then(|| prepare(object));
+                news.and_then(|object| self.put(object.key(), object)).into_iter().collect()
             }
             Event::Unreadable(object) => {
                 let key = T::Key::from_meta(&object.meta);

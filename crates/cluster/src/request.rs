@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use http::Method;
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::Resource;
@@ -50,8 +51,8 @@ impl Request {
     }
 
     /// Creates an object.
-    pub fn create(resource: Resource, namespace: Option<&str>, object: &Value) -> Self {
-        // It cannot fail, and `to_string` would take the slower way through a formatter.
+    pub fn create(resource: Resource, namespace: Option<&str>, object: &impl Serialize) -> Self {
+        // Only a map with keys that are not text fails to encode, and API objects have none.
         Self::create_verbatim(resource, namespace, serde_json::to_string(object).unwrap_or_default())
     }
 

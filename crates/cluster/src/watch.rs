@@ -87,7 +87,7 @@ pub fn watch_protobuf<T: FromProtobuf + Versioned + DeserializeOwned + Send + 's
     client: &Client,
     query: Query,
 ) -> BoxStream<'static, Event<T>> {
-    follow(client, query, Some(protobuf::decode))
+    follow(client, query, Some(T::decode_for_cache))
 }
 
 fn follow<T: Versioned + DeserializeOwned + Send + 'static>(

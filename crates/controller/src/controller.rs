@@ -6,6 +6,7 @@ use berth_cluster::lease::LeaderGuard;
 use berth_cluster::monitor::Readiness;
 use berth_cluster::shutdown::Shutdown;
 use berth_cluster::{Client, RateLimit, rbac};
+use futures_util::future::LocalBoxFuture;
 use prometheus_client::registry::Registry;
 
 use crate::announce::announcing;
@@ -55,7 +56,12 @@ impl Metrics {
 
 impl Controller {
     /// Runs until it is asked to stop.
-    pub async fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> LocalBoxFuture<'static, Result<(), Error>> {
+        // An `async fn` is compiled where it is awaited. The box keeps it in this crate, which is optimised for speed.
+        Box::pin(self.run_mode())
+    }
+
+    async fn run_mode(self) -> Result<(), Error> {
         let Self { client, settings, own_namespace, lease_duration, rate_limit, metrics, readiness, shutdown } = self;
         rbac::require(&client, required_permissions(settings.mode, &own_namespace, lease_duration.is_some())).await?;
         let Metrics { runtime: metrics, takeover, companion } = metrics;

@@ -111,6 +111,9 @@ fn requirements(affinity: Option<&NodeAffinity>) -> BTreeSet<&Requirement> {
 
 /// The tolerations of `own` that none of `kept` covers.
 fn uncovered(own: &[Toleration], kept: &BTreeSet<&Toleration>) -> Vec<Toleration> {
+    if own.iter().all(|own| kept.contains(own)) {
+        return Vec::new();
+    }
     // A toleration covers another only if its key and its value are each the same or open.
     let mut by_key_and_value = BTreeMap::<_, Vec<_>>::new();
     for &entry in kept {

@@ -1,9 +1,9 @@
 //! The pod that a DaemonSet controller makes from a template, before admission sees it.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Effect, NodeAffinity, Placement, Toleration};
+use crate::{Effect, Labels, NodeAffinity, Placement, Toleration};
 
 /// The DaemonSet that earlier releases of Berth's controller kept, to find out whether another one runs.
 pub const CANARY: &str = "berth-canary";
@@ -36,12 +36,22 @@ pub fn tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
         .map(|(key, effect)| Toleration::exists(&format!("node.kubernetes.io/{key}"), effect))
 }
 
+type Fields = Map<String, Value>;
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
 /// A template's pod spec with the daemon tolerations added.
 ///
 /// The spec stays raw JSON, so fields that this version does not know reach the pod whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DaemonSpec {
-    spec: Map<String, Value>,
+    /// All but the parts that can differ from pod to pod.
+    shared: Fields,
+    affinity: Value,
+    /// What a pin leaves of `affinity`, and of its node affinity.
+    pod_affinities: Fields,
+    preferences: Fields,
+    gates: Vec<Value>,
     placement: Placement,
 }
 
@@ -69,7 +79,12 @@ impl DaemonSpec {
             }
         }
         spec.insert("tolerations".into(), raw.into());
-        Ok(Self { spec, placement })
+
+        let gates = Option::deserialize(spec.remove("schedulingGates").unwrap_or_default())?.unwrap_or_default();
+        spec.retain(|name, _| name != "affinity" && name != "nodeSelector");
+        let (pod_affinities, preferences) =
+            (without(affinity, "nodeAffinity"), without(&affinity["nodeAffinity"], REQUIRED));
+        Ok(Self { shared: spec, affinity: affinity.clone(), pod_affinities, preferences, gates, placement })
     }
 
     /// The placement from which the stock controller picks nodes.
@@ -77,25 +92,59 @@ impl DaemonSpec {
         &self.placement
     }
 
-    /// A spec with only these `fields`, and the others as they are.
-    pub fn split(&self, fields: &[&str]) -> (Self, Map<String, Value>) {
-        let (spec, others) = self.spec.clone().into_iter().partition(|(name, _)| fields.contains(&name.as_str()));
-        (Self { spec, placement: self.placement.clone() }, others)
+    /// One pod's spec. With a `node`, all required node affinity is replaced by a pin to it.
+    pub fn for_node(&self, node: Option<&str>) -> DaemonPodSpec<'_> {
+        let pinned = node.map(|node| Affinity::Pinned {
+            others: &self.pod_affinities,
+            node_affinity: PinnedNodeAffinity { others: &self.preferences, required: NodeAffinity::pin(node) },
+        });
+        DaemonPodSpec {
+            shared: &self.shared,
+            affinity: pinned.or((!self.affinity.is_null()).then_some(Affinity::Own(&self.affinity))),
+            node_selector: self.placement.node_selector.clone(),
+            scheduling_gates: self.gates.clone(),
+        }
     }
+}
 
-    /// The spec with the template's own affinity.
-    pub fn unpinned(&self) -> Value {
-        Value::Object(self.spec.clone())
-    }
+fn without(object: &Value, field: &str) -> Fields {
+    let others = object.as_object().into_iter().flatten().filter(|(name, _)| *name != field);
+    others.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
 
-    /// The spec with all required node affinity replaced by a pin to `node`.
-    pub fn pinned(&self, node: &str) -> Value {
-        let mut spec = self.unpinned();
-        // `new` checked that each step is an object, null or absent, so indexing cannot fail.
-        spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
-            json!(NodeAffinity::pin(node));
-        spec
-    }
+/// The spec of one pod, to be encoded. It borrows nearly all of it from the template.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DaemonPodSpec<'a> {
+    #[serde(flatten)]
+    shared: &'a Fields,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    affinity: Option<Affinity<'a>>,
+    /// `spec.nodeSelector`.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub node_selector: Labels,
+    /// `spec.schedulingGates`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scheduling_gates: Vec<Value>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+enum Affinity<'a> {
+    Own(&'a Value),
+    Pinned {
+        #[serde(flatten)]
+        others: &'a Fields,
+        node_affinity: PinnedNodeAffinity<'a>,
+    },
+}
+
+#[derive(Serialize)]
+struct PinnedNodeAffinity<'a> {
+    #[serde(flatten)]
+    others: &'a Fields,
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: NodeAffinity,
 }
 
 #[cfg(test)]
@@ -112,7 +161,7 @@ mod tests {
         let pressure = ["disk-pressure", "memory-pressure", "pid-pressure"];
         let expected = [&["", "not-ready", "unreachable"][..], &pressure, &["unschedulable", "network-unavailable"]];
         assert_eq!(keys(&spec), expected.concat());
-        assert_eq!(Placement::deserialize(spec.unpinned()).unwrap(), spec.placement);
+        assert_eq!(Placement::deserialize(json!(spec.for_node(None))).unwrap(), spec.placement);
     }
 
     #[test]
@@ -123,7 +172,7 @@ mod tests {
         };
         let spec = DaemonSpec::new(&json!({"tolerations": [timed]})).unwrap();
         assert_eq!(keys(&spec)[..3], ["unreachable", "not-ready", "disk-pressure"]);
-        assert_eq!(spec.unpinned()["tolerations"][0].get("tolerationSeconds"), None);
+        assert_eq!(json!(spec.for_node(None))["tolerations"][0].get("tolerationSeconds"), None);
     }
 
     #[test]
@@ -134,7 +183,7 @@ mod tests {
                 "preferredDuringSchedulingIgnoredDuringExecution": [],
                 "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{}, {}]}}},
         }));
-        let pinned = spec.unwrap().pinned("ash");
+        let pinned = json!(spec.unwrap().for_node(Some("ash")));
         assert_eq!(pinned["fieldFromTheFuture"], json!({"x": 1}));
         assert_eq!(
             pinned["affinity"],

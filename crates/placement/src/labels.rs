@@ -1,17 +1,17 @@
 //! A map of labels, packed so that thousands of nodes and namespaces take little memory.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// An object's labels or annotations, or a selector that asks for exactly these pairs.
 ///
 /// It acts as a `BTreeMap` of strings does, at a third of the size. Each change copies it whole, so many pairs are
 /// added in one [`Extend::extend`].
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(from = "BTreeMap<String, String>")]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Labels {
     /// Each key and then its value, in the order of the keys.
     text: Box<str>,
@@ -70,7 +70,9 @@ impl Labels {
 
     /// Removes one label, if it is there.
     pub fn remove(&mut self, key: &str) {
-        self.retain(|own, _| own != key);
+        if self.contains_key(key) {
+            self.retain(|own, _| own != key);
+        }
     }
 
     /// Keeps only the pairs that pass.
@@ -85,9 +87,10 @@ impl Labels {
     fn pack(mut pairs: Vec<(&str, &str)>) -> Self {
         // The API server sends them sorted.
         if !pairs.is_sorted_by(|earlier, later| earlier.0 < later.0) {
-            let mut sorted = BTreeMap::new();
-            sorted.extend(pairs);
-            pairs = sorted.into_iter().collect();
+            // The sort is stable, so the last of each key comes first and is kept.
+            pairs.reverse();
+            pairs.sort_by_key(|(key, _)| *key);
+            pairs.dedup_by_key(|(key, _)| *key);
         }
         let mut text = String::with_capacity(pairs.iter().map(|(key, value)| key.len() + value.len()).sum());
         let append = |&(key, value): &(&str, &str)| {
@@ -125,12 +128,6 @@ impl<K: AsRef<str>, V: AsRef<str>, const N: usize> From<[(K, V); N]> for Labels 
     }
 }
 
-impl From<BTreeMap<String, String>> for Labels {
-    fn from(map: BTreeMap<String, String>) -> Self {
-        Self::from_iter(&map)
-    }
-}
-
 impl Ord for Labels {
     fn cmp(&self, other: &Self) -> Ordering {
         self.iter().cmp(other.iter())
@@ -149,6 +146,32 @@ impl Serialize for Labels {
     }
 }
 
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(LabelsVisitor)
+    }
+}
+
+struct LabelsVisitor;
+
+impl<'de> Visitor<'de> for LabelsVisitor {
+    type Value = Labels;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Labels, A::Error> {
+        /// Serde borrows only where a field asks it to.
+        #[derive(Deserialize)]
+        #[serde(transparent)]
+        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        let entries = std::iter::from_fn(|| map.next_entry().transpose());
+        entries.map(|entry| entry.map(|(Text(key), Text(value))| (key, value))).collect()
+    }
+}
+
 impl fmt::Debug for Labels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
@@ -162,6 +185,8 @@ pub fn format_labels(labels: &Labels) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::sample::select;

@@ -43,7 +43,7 @@ proptest! {
     #[test]
     fn a_pinned_daemon_pod_fits_wherever_its_template_does(pod in pod(), node in node()) {
         let spec = DaemonSpec::new(&pod["spec"]).unwrap();
-        let pinned = Placement::deserialize(spec.pinned(&node.name)).unwrap();
+        let pinned = Placement::deserialize(serde_json::json!(spec.for_node(Some(&node.name)))).unwrap();
         prop_assert!(pinned.fit(&node) >= spec.placement().fit(&node));
     }
 

@@ -99,7 +99,7 @@ impl Budget {
 
     /// Waits for room to decide the review in `body`. `None` means that there can never be enough.
     pub(crate) async fn work(&self, route: Route, body: &[u8]) -> Option<WorkRoom> {
-        let count = |byte| memchr::memchr_iter(byte, body).count();
+        let count = |byte| bytecount::count(body, byte);
         let is_daemon_set = route == Route::DaemonSets;
         let (map_cost, most) = if is_daemon_set {
             (DAEMON_SET_MAP_COST, share_for_daemon_sets(ALL_LARGE_WORK))

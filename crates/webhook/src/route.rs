@@ -144,7 +144,7 @@ impl Router {
         let response = match route {
             Route::Mutate => self.admitter.mutate(body).await?,
             Route::Validate => self.admitter.validate(body).await?,
-            Route::DaemonSets => self.companion.as_ref().ok_or(BadRequest::NoCompanion)?.review(body).await?,
+            Route::DaemonSets => Box::pin(self.companion.as_ref().ok_or(BadRequest::NoCompanion)?.review(body)).await?,
         };
         let encoded = response.encode();
         self.record(route, &response, start.elapsed());

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_cluster::shutdown::Shutdown;
+use futures_util::future::BoxFuture;
 use http::header::CONNECTION;
 use http::{HeaderValue, Version};
 use hyper::service::service_fn;
@@ -83,7 +84,18 @@ fn make_room(oldest_first: &mut VecDeque<AbortHandle>) {
     }
 }
 
-async fn connection(
+fn connection(
+    stream: TcpStream,
+    acceptor: TlsAcceptor,
+    router: Arc<Router>,
+    stopping: Shutdown,
+    drain: Shutdown,
+) -> BoxFuture<'static, ()> {
+    // An `async fn` is compiled where it is awaited. The box keeps it in this crate, which is optimised for speed.
+    Box::pin(serve_connection(stream, acceptor, router, stopping, drain))
+}
+
+async fn serve_connection(
     stream: TcpStream,
     acceptor: TlsAcceptor,
     router: Arc<Router>,

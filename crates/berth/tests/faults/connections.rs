@@ -1,5 +1,6 @@
 //! Connections go silent, as when a load balancer fails over, or cannot be made at all.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use berth_testbed::*;
@@ -34,6 +35,32 @@ async fn takeover_and_the_webhook_replace_silent_connections_and_keep_the_lease(
     let log = berth.log();
     assert!(!log.contains("lost the lease") && log.matches("caches are synced").count() == 1);
     assert!(!log.contains("listing again"), "a failover costs no list");
+}
+
+#[tokio::test]
+async fn a_wave_of_creates_goes_on_over_new_connections() {
+    const NODES: usize = 150;
+    let (fixture, port) = (without_plugins().await, Port::reserve());
+    let (api, relay) = (fixture.api(), Arc::new(Relay::start_as(&fixture.cluster, &fixture.user).await));
+    let names: Vec<_> = (2..NODES).map(|number| format!("node-{number}")).chain(BOTH.map(Into::into)).collect();
+    api.create_all(names[..NODES - 2].iter().map(|name| node(name))).await;
+    // By then the slow start allows dozens of creates at once.
+    let (faulty, mut creates) = (Arc::clone(&relay), 0);
+    let hook = Webhook::validating("silence").namespace("default").start(api, move |review| {
+        creates += usize::from(!review.dry_run);
+        if creates == NODES / 2 {
+            faulty.silence_connections();
+        }
+        Verdict::Allow
+    });
+    let _hook = hook.await;
+    let berth = started(controller("takeover", &relay, &port).arg("--kube-api-qps=0")).await;
+    let ds = fixture.daemon_set("default").await;
+    ds.create().await;
+    ds.settles_on(&names.iter().map(String::as_str).collect::<Vec<_>>()).await;
+    assert!(berth.log().contains("has gone silent"));
+    assert_eq!(ds.created().await, NODES);
+    ds.assert_never_two_on_a_node().await;
 }
 
 #[tokio::test]

@@ -109,7 +109,7 @@ mod tests {
     }
 
     fn read(bytes: &[u8], chunk_size: usize) -> Result<(u64, Vec<String>), ApiError> {
-        read_names::<NodeSpec>(bytes, chunk_size, Some(crate::protobuf::decode))
+        read_names::<NodeSpec>(bytes, chunk_size, Some(crate::protobuf::FromProtobuf::decode))
     }
 
     #[test]

@@ -10,7 +10,7 @@ pub mod placement;
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use prost::Message;
+use prost::{DecodeError, Message};
 
 pub(crate) use self::list::ListDecoder;
 use self::messages::{AnyObject, Envelope};
@@ -25,17 +25,18 @@ pub(crate) const ACCEPT: &str = "application/vnd.kubernetes.protobuf,application
 const MAGIC: &[u8] = b"k8s\0";
 
 /// An object that can be read from protobuf, with the same result as from JSON.
-pub trait FromProtobuf: From<Self::Message> {
-    /// The fields that it needs.
-    type Message: Message + Default;
+pub trait FromProtobuf: Sized {
+    /// Decodes one object, without its envelope.
+    fn decode(object: Bytes) -> Result<Self, DecodeError>;
+
+    /// The same for a watch and its list. Of an object that is not [relevant](crate::Cached::is_relevant), it may
+    /// read only the metadata.
+    fn decode_for_cache(object: Bytes) -> Result<Self, DecodeError> {
+        Self::decode(object)
+    }
 }
 
-/// Decodes one object, without its envelope.
-pub(crate) type Decoder<T> = fn(Bytes) -> Result<T, prost::DecodeError>;
-
-pub(crate) fn decode<T: FromProtobuf>(object: Bytes) -> Result<T, prost::DecodeError> {
-    T::Message::decode(object).map(T::from)
-}
+pub(crate) type Decoder<T> = fn(Bytes) -> Result<T, DecodeError>;
 
 /// The object in an envelope.
 pub(crate) fn unwrap(envelope: &Bytes) -> Result<Bytes, ApiError> {
@@ -75,8 +76,8 @@ pub fn optional_text(bytes: &[u8]) -> Option<String> {
     (!bytes.is_empty()).then(|| text(bytes))
 }
 
-impl From<prost::DecodeError> for ApiError {
-    fn from(error: prost::DecodeError) -> Self {
+impl From<DecodeError> for ApiError {
+    fn from(error: DecodeError) -> Self {
         Self::Decode(error.to_string())
     }
 }

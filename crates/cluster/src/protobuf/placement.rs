@@ -2,14 +2,14 @@
 
 use berth_placement::{NodeAffinity, NodeSpec, Requirement, Taint, Term, Toleration};
 use bytes::Bytes;
-use prost::Message;
+use prost::{DecodeError, Message};
 
 use super::{FromProtobuf, ObjectMeta, borrowed_text, text};
 use crate::Object;
 
 /// A node, without its status.
 #[derive(Message)]
-pub struct NodeMessage {
+struct NodeMessage {
     #[prost(message, required, tag = 1)]
     metadata: ObjectMeta,
     #[prost(message, required, tag = 2)]
@@ -33,14 +33,11 @@ struct TaintMessage {
 }
 
 impl FromProtobuf for Object<NodeSpec> {
-    type Message = NodeMessage;
-}
-
-impl From<NodeMessage> for Object<NodeSpec> {
-    fn from(NodeMessage { metadata, spec }: NodeMessage) -> Self {
+    fn decode(object: Bytes) -> Result<Self, DecodeError> {
+        let NodeMessage { metadata, spec } = NodeMessage::decode(object)?;
         let taint = |it: TaintMessage| Taint { key: text(&it.key), value: text(&it.value), effect: named(&it.effect) };
         let spec = NodeSpec { taints: spec.taints.into_iter().map(taint).collect() };
-        Self { metadata: metadata.into(), spec, ..Self::default() }
+        Ok(Self { metadata: metadata.into(), spec, ..Self::default() })
     }
 }
 

@@ -1,9 +1,10 @@
 //! A node's name, labels and taints.
 
 use berth_cluster::protobuf::FromProtobuf;
-use berth_cluster::protobuf::placement::NodeMessage;
 use berth_cluster::{Cached, Object, Version, Versioned};
 use berth_placement::{Node, NodeSpec};
+use bytes::Bytes;
+use prost::DecodeError;
 use serde::Deserialize;
 
 use super::meta::NodeName;
@@ -36,11 +37,7 @@ impl From<Object<NodeSpec>> for CachedNode {
 }
 
 impl FromProtobuf for CachedNode {
-    type Message = NodeMessage;
-}
-
-impl From<NodeMessage> for CachedNode {
-    fn from(message: NodeMessage) -> Self {
-        Object::<NodeSpec>::from(message).into()
+    fn decode(object: Bytes) -> Result<Self, DecodeError> {
+        Object::<NodeSpec>::decode(object).map(Self::from)
     }
 }

@@ -1,24 +1,25 @@
 //! Reads the fields of [`super::pod_fields`] from protobuf.
 
-use berth_cluster::Object;
 use berth_cluster::protobuf::placement::{AffinityMessage, TolerationMessage};
 use berth_cluster::protobuf::{FromProtobuf, MapEntry, ObjectMeta, Time, borrowed_text, labels, optional_text, text};
+use berth_cluster::{Meta, Object, Owner};
 use bytes::Bytes;
-use prost::Message;
+use prost::{DecodeError, Message};
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error, StrDeserializer};
 
 use super::Pod;
 use super::pod_fields::{ContainerState, ContainerStatus, PodCondition, PodSpec, PodStatus, SchedulingGate, Waiting};
 
+/// The spec and status stay encoded until the metadata shows that they are needed.
 #[derive(Message)]
-pub(crate) struct PodMessage {
+struct PodMessage {
     #[prost(message, required, tag = 1)]
     metadata: ObjectMeta,
-    #[prost(message, required, tag = 2)]
-    spec: SpecMessage,
-    #[prost(message, required, tag = 3)]
-    status: StatusMessage,
+    #[prost(bytes = "bytes", tag = 2)]
+    spec: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    status: Bytes,
 }
 
 #[derive(Message)]
@@ -88,12 +89,27 @@ struct WaitingMessage {
 }
 
 impl FromProtobuf for Pod {
-    type Message = PodMessage;
+    fn decode(object: Bytes) -> Result<Self, DecodeError> {
+        decode_pod(object, |_| true)
+    }
+
+    fn decode_for_cache(object: Bytes) -> Result<Self, DecodeError> {
+        decode_pod(object, |meta| meta.controller().is_none_or(Owner::is_daemon_set))
+    }
 }
 
-impl From<PodMessage> for Pod {
-    fn from(PodMessage { metadata, spec, status }: PodMessage) -> Self {
-        let spec = PodSpec {
+fn decode_pod(object: Bytes, is_needed: fn(&Meta) -> bool) -> Result<Pod, DecodeError> {
+    let PodMessage { metadata, spec, status } = PodMessage::decode(object)?;
+    let mut pod = Object::<PodSpec, PodStatus> { metadata: metadata.into(), ..Object::default() };
+    if is_needed(&pod.metadata) {
+        (pod.spec, pod.status) = (SpecMessage::decode(spec)?.into(), StatusMessage::decode(status)?.into());
+    }
+    Ok(pod.into())
+}
+
+impl From<SpecMessage> for PodSpec {
+    fn from(spec: SpecMessage) -> Self {
+        Self {
             node_name: optional_text(&spec.node_name),
             node_selector: labels(&spec.node_selector),
             affinity: spec.affinity.required(),
@@ -103,7 +119,12 @@ impl From<PodMessage> for Pod {
                 .iter()
                 .map(|gate| SchedulingGate { name: text(&gate.name) })
                 .collect(),
-        };
+        }
+    }
+}
+
+impl From<StatusMessage> for PodStatus {
+    fn from(status: StatusMessage) -> Self {
         let condition = |condition: &ConditionMessage| PodCondition {
             reason: reason(&condition.reason),
             r#type: variant(&condition.kind),
@@ -114,14 +135,13 @@ impl From<PodMessage> for Pod {
             restart_count: container.restart_count.try_into().unwrap_or(0),
             state: Some(ContainerState { waiting: Some(Waiting { reason: reason(&container.state.waiting.reason) }) }),
         };
-        let status = PodStatus {
+        Self {
             phase: variant(&status.phase),
             reason: reason(&status.reason),
             init_container_statuses: status.init_container_statuses.iter().map(container).collect(),
             container_statuses: status.container_statuses.iter().map(container).collect(),
             conditions: status.conditions.iter().map(condition).collect(),
-        };
-        Object { metadata: metadata.into(), spec, status }.into()
+        }
     }
 }
 
@@ -136,7 +156,7 @@ fn variant<T: DeserializeOwned + Default>(name: &[u8]) -> T {
 
 #[cfg(test)]
 mod tests {
-    use berth_cluster::{Access, Event, Query, Request, Resource, watch, watch_protobuf};
+    use berth_cluster::{Access, Cached, Event, Query, Request, Resource, watch, watch_protobuf};
     use berth_testbed::{Cluster, NODE, Object, POD, among, exists, json, node, pin, pod, requiring};
     use futures_util::{Stream, StreamExt};
 
@@ -196,7 +216,17 @@ mod tests {
         assert_eq!((failed.phase, failed.restarts, failed.problem.as_deref()), (Phase::Failed, 5, Some("Evicted")));
         assert_eq!((deleted.terminating, deleted.gate), (true, Some(Gate::Pin)));
 
-        for name in ["gated", "absent"] {
+        // Only a reply shows the spec of another controller's pod.
+        let replica =
+            json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "a", "uid": "2", "controller": true});
+        let other = pod("default", "other").merge(json!({"metadata": {"ownerReferences": [replica]}}));
+        api.create(other.pod_spec(json!({"nodeName": "ash"}))).await;
+        let events = (protobuf_pods.next().await, json_pods.next().await);
+        let (Some(Event::Applied(slim)), Some(Event::Applied(whole))) = events else { panic!("{events:?}") };
+        assert_eq!((slim.is_relevant(), slim.node(), whole.node()), (false, None, Some("ash")));
+        assert_eq!((slim.key, slim.version), (whole.key, whole.version));
+
+        for name in ["gated", "other", "absent"] {
             let get = || Request::get(Resource::PODS, Some("default"), name);
             assert_eq!(client.call_protobuf::<Pod>(get()).await, client.call::<Pod>(get()).await);
         }

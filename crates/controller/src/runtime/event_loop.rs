@@ -19,9 +19,6 @@ use crate::time::{Now, Tick, seconds};
 
 /// The most calls on their way for all DaemonSets together.
 const MOST_IN_FLIGHT: usize = 512;
-/// With this many calls on their way, the API server has enough to do while replies gather.
-const BACKLOG: usize = 16;
-const REPLY_BATCH_INTERVAL: Duration = Duration::from_millis(12);
 const LONGEST_DRAIN: Duration = seconds(10);
 const REPORT_EVERY: Duration = seconds(1);
 
@@ -47,7 +44,7 @@ impl Runtime {
         reporter: &mut impl Reporter<R>,
     ) -> Ending {
         let Some(mut changes) = self.shutdown.run_until_cancelled(watches).await else { return Ending::Drained };
-        let (epoch, scheduler) = (Instant::now(), tokio::runtime::Handle::current().metrics());
+        let epoch = Instant::now();
         let now = || Now { tick: Tick(epoch.elapsed()), wall: Timestamp::now() };
         let (mut limit, mut calls) = (self.rate_limit.clone(), FuturesUnordered::new());
         let (mut report_at, mut give_up_at, mut was_synced) = (None, None, false);
@@ -83,7 +80,6 @@ impl Runtime {
             if let Some(at) = wake_at.filter(|at| *at != timer.deadline()) {
                 timer.as_mut().reset(at);
             }
-            let parks = scheduler.worker_park_count(0);
             tokio::select! {
                 biased;
                 () = &mut stop, if give_up_at.is_none() => {
@@ -98,10 +94,6 @@ impl Runtime {
                 }
                 Some(change) = changes.next() => reconciler.on_change(change, now()),
                 () = &mut timer, if wake_at.is_some() => continue,
-            }
-            if calls.len() >= BACKLOG && scheduler.worker_park_count(0) != parks {
-                // Waking for a reply costs more than handling it. Only blocking keeps the next from waking us.
-                std::thread::sleep(REPLY_BATCH_INTERVAL);
             }
             report_at.get_or_insert_with(|| Instant::now() + REPORT_EVERY);
             match reconciler.cache_state() {

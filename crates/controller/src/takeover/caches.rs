@@ -1,14 +1,12 @@
 //! The takeover reconciler's copy of the cluster.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use berth_cluster::{Delta, Event, Reflector, Version};
+use berth_placement::{HOSTNAME_LABEL, Node};
 
-use berth_cluster::{Cached, Delta, Event, Reflector};
-use berth_placement::{DaemonPlacement, HOSTNAME_LABEL, Labels, Node, Placement};
-
+use super::interner::PodInterner;
 use super::multiset::Multiset;
 use super::rollout_policies::RolloutPolicies;
-use crate::objects::{CachedNode, ControllerRef, DaemonSet, Key, NodeName, Pod, Revision, Uid, in_namespace};
+use crate::objects::{CachedNode, ControllerRef, DaemonSet, Key, NodeName, Pod, Revision, in_namespace};
 
 #[derive(Default)]
 pub(crate) struct Caches {
@@ -18,9 +16,7 @@ pub(crate) struct Caches {
     pub(crate) revisions: Reflector<Revision>,
     pub(crate) rollout_policies: RolloutPolicies,
     hostnames: Multiset,
-    names: Interner<str>,
-    labels: Interner<Labels>,
-    placements: Interner<Placement>,
+    interner: PodInterner,
 }
 
 impl Caches {
@@ -87,6 +83,20 @@ impl Caches {
         deltas
     }
 
+    pub(crate) fn apply_pod(&mut self, event: Event<Pod>) -> Vec<Delta<Pod>> {
+        self.pods.apply_with(event, |pod| self.interner.intern(pod))
+    }
+
+    /// See [`Reflector::write_created`].
+    pub(crate) fn write_created_pod(&mut self, pod: &Pod, seen_before: Version) -> Option<Delta<Pod>> {
+        self.pods.write_created(self.interner.intern(pod.clone()), seen_before)
+    }
+
+    /// See [`Reflector::write_through`].
+    pub(crate) fn write_pod(&mut self, pod: &Pod) -> Option<Delta<Pod>> {
+        self.pods.write_through(self.interner.intern(pod.clone()))
+    }
+
     /// Notes that we have deleted a pod. It stays until the watch shows it go.
     pub(crate) fn mark_pod_terminating(&mut self, key: &Key) -> Option<Delta<Pod>> {
         self.pods.amend(key, |pod| Pod { terminating: true, ..pod.clone() })
@@ -95,46 +105,5 @@ impl Caches {
     /// Notes that we have deleted a revision. It stays until the watch shows it go.
     pub(crate) fn mark_revision_terminating(&mut self, key: &Key) -> Option<Delta<Revision>> {
         self.revisions.amend(key, |revision| Revision { terminating: true, ..revision.clone() })
-    }
-
-    /// Makes a pod share what it has in common with others like it, which is most of its size.
-    pub(crate) fn intern(&mut self, pod: Pod) -> Pod {
-        if !pod.is_relevant() {
-            return pod;
-        }
-        let node = pod.placement.node.map(|node| self.names.intern(node));
-        let placement = DaemonPlacement { node, shared: self.placements.intern(pod.placement.shared), ..pod.placement };
-        let controller = match pod.controller {
-            ControllerRef::DaemonSet(Uid(uid)) => ControllerRef::DaemonSet(Uid(self.names.intern(uid))),
-            other => other,
-        };
-        let key = Key { namespace: self.names.intern(pod.key.namespace), ..pod.key };
-        Pod { key, controller, labels: self.labels.intern(pod.labels), placement, ..pod }
-    }
-}
-
-struct Interner<T: ?Sized> {
-    values: BTreeSet<Arc<T>>,
-    sweep_at: usize,
-}
-
-impl<T: ?Sized> Default for Interner<T> {
-    fn default() -> Self {
-        Self { values: BTreeSet::new(), sweep_at: 0 }
-    }
-}
-
-impl<T: Ord + ?Sized> Interner<T> {
-    fn intern(&mut self, value: Arc<T>) -> Arc<T> {
-        if let Some(shared) = self.values.get(&value) {
-            return Arc::clone(shared);
-        }
-        // Unused values are dropped each time the set doubles, which costs a constant for each value.
-        if self.values.len() >= self.sweep_at {
-            self.values.retain(|value| Arc::strong_count(value) > 1);
-            self.sweep_at = self.values.len() * 2 + 16;
-        }
-        self.values.insert(Arc::clone(&value));
-        value
     }
 }

@@ -14,6 +14,7 @@
 //! probing/       when a revision is probed, and the result that holds in between
 //! revisions      which ControllerRevision is current, and the writes that they need
 //! caches         nodes, DaemonSets, pods and revisions; and in rollout_policies, the RolloutPolicies
+//! interner       what cached pods share
 //! ```
 
 pub(crate) mod action;
@@ -22,6 +23,7 @@ mod context;
 mod daemon_set;
 mod desired;
 mod forecast;
+mod interner;
 mod metrics;
 mod multiset;
 mod node;

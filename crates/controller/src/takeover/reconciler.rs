@@ -61,8 +61,7 @@ impl Reconciler for TakeoverReconciler {
                 self.caches.sets.apply(event).iter().for_each(|delta| self.set_changed(delta, now));
             }
             Change::Pod(event) => {
-                let event = event.map(|pod| self.caches.intern(pod));
-                self.caches.pods.apply(event).iter().for_each(|delta| self.pod_changed(delta, now));
+                self.caches.apply_pod(event).iter().for_each(|delta| self.pod_changed(delta, now));
             }
             Change::Revision(event) => {
                 self.caches.revisions.apply(event).iter().for_each(|delta| self.revision_changed(delta));
@@ -224,12 +223,10 @@ impl TakeoverReconciler {
             }
             (Action::Probe(request), _) if request.dry_run => {}
             (Action::CreatePod(_) | Action::Probe(_), Ok(Reply::Pod(pod))) => {
-                let pod = self.caches.intern(pod.clone());
-                self.caches.pods.write_created(pod, task.pods_seen).inspect(|delta| self.pod_changed(delta, now));
+                self.caches.write_created_pod(pod, task.pods_seen).inspect(|delta| self.pod_changed(delta, now));
             }
             (_, Ok(Reply::Pod(pod))) => {
-                let pod = self.caches.intern(pod.clone());
-                self.caches.pods.write_through(pod).inspect(|delta| self.pod_changed(delta, now));
+                self.caches.write_pod(pod).inspect(|delta| self.pod_changed(delta, now));
             }
             (_, Ok(Reply::Revision(revision))) => {
                 self.caches.revisions.write_through(revision.clone()).inspect(|delta| self.revision_changed(delta));

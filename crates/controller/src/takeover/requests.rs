@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_cluster::{ApiError, Client, ErrorKind, Patch, Request, Resource};
+use berth_cluster::{ApiError, Client, ErrorKind, NewPod, Patch, Request, Resource};
 use berth_placement::rollout::RECORD_ANNOTATION;
 use serde_json::{Value, json};
 
@@ -91,10 +91,8 @@ fn request(Task { set, action, .. }: &Task) -> Request {
     };
     match action {
         Action::Probe(wanted) | Action::CreatePod(wanted) => {
-            let (node, hostname) = (wanted.node.as_deref(), wanted.hostname.as_deref());
-            let pod = wanted.template.pods.encode_pod(node, hostname, |pod| complete(pod, wanted));
             // The template came from the API server, so its search for unknown fields would be wasted.
-            let request = Request::create_verbatim(Resource::PODS, Some(&set.key.namespace), pod)
+            let request = Request::create(Resource::PODS, Some(&set.key.namespace), &new_pod(wanted))
                 .param("fieldValidation", "Ignore");
             if wanted.dry_run { request.dry_run() } else { request }
         }
@@ -122,24 +120,21 @@ fn request(Task { set, action, .. }: &Task) -> Request {
     }
 }
 
-/// Adds the pod's name, and our labels, annotation and gate.
-fn complete(pod: &mut Value, wanted: &PodRequest) {
-    let meta = &mut pod["metadata"];
-    meta["name"] = json!(wanted.name);
-    meta["labels"][HASH_LABEL] = json!(wanted.hash);
-    if let Some(labels) = meta["labels"].as_object_mut() {
-        labels.remove(GENERATION_LABEL);
-        labels.extend(wanted.generation.as_ref().map(|generation| (GENERATION_LABEL.into(), json!(generation))));
-    }
-    // A template that was copied from one of our pods may have our annotation and gates, which would mislead us.
-    if let Some(annotations) = meta["annotations"].as_object_mut() {
-        annotations.remove(NODE_ANNOTATION);
-        annotations.extend(wanted.node.as_ref().map(|node| (NODE_ANNOTATION.into(), json!(node))));
-    }
-    let own = pod["spec"]["schedulingGates"].as_array().into_iter().flatten();
-    let own = own.filter(|own| Gate::ALL.iter().all(|gate| own["name"] != gate.name())).cloned();
-    let gates: Vec<_> = own.chain(wanted.gate.map(|gate| json!({"name": gate.name()}))).collect();
-    pod["spec"]["schedulingGates"] = json!((!gates.is_empty()).then_some(gates));
+/// The template's pod, with its name, and our labels, annotation and gate.
+fn new_pod(wanted: &PodRequest) -> NewPod<'_> {
+    let mut pod = wanted.template.pods.pod(wanted.node.as_deref(), wanted.hostname.as_deref());
+    let (meta, gates) = (&mut pod.metadata, &mut pod.spec.scheduling_gates);
+    // A template that was copied from one of our pods has what would mislead us.
+    meta.labels.remove(GENERATION_LABEL);
+    meta.annotations.remove(NODE_ANNOTATION);
+    gates.retain(|own| Gate::ALL.iter().all(|gate| own["name"] != gate.name()));
+
+    meta.name = Some(&wanted.name);
+    let generation = wanted.generation.as_ref().map(|generation| (GENERATION_LABEL, generation));
+    meta.labels.extend([(HASH_LABEL, &wanted.hash)].into_iter().chain(generation));
+    meta.annotations.extend(wanted.node.as_ref().map(|node| (NODE_ANNOTATION, node)));
+    gates.extend(wanted.gate.map(|gate| json!({"name": gate.name()})));
+    pod
 }
 
 fn adoption(set: &DaemonSet) -> Value {

@@ -103,8 +103,8 @@ impl Confirmer<'_> {
         if set.pod.placement.unmet_selectors(node).next().is_some() {
             return Ok(Decision::Allowed);
         }
-        let template =
-            self.model.dry_run_template(set, Ownership::Owned).map_err(unreadable)?.pod(Some(&node.name), None);
+        let template = self.model.dry_run_template(set, Ownership::Owned).map_err(unreadable)?;
+        let template = json!(template.pod(Some(&node.name), None));
         let (reply, waived) = self.dry_run_daemon_pod(set, &template).await?;
         let mut successor = match reply {
             DryRun::Admitted(successor) => successor,

@@ -44,7 +44,7 @@ pub(crate) fn toleration() -> impl Strategy<Value = Toleration> {
 }
 
 pub(crate) fn labels(most: usize) -> impl Strategy<Value = Labels> {
-    btree_map(text(&["a", "b", "x/c"]), text(&VALUES), 0..=most).prop_map(Labels::from)
+    btree_map(text(&["a", "b", "x/c"]), text(&VALUES), 0..=most).prop_map(Labels::from_iter)
 }
 
 fn requirement() -> impl Strategy<Value = Requirement> {

@@ -98,7 +98,8 @@ impl Cache {
         request: Request,
     ) -> Result<Option<T>, Failure> {
         self.metrics.lookups.get_or_create(&[("resource", resource.plural)]).inc();
-        let answer = tokio::time::timeout(LOOKUP_TIMEOUT, self.client.call(request)).await;
+        // Boxed, so that the future of every other review stays small.
+        let answer = Box::pin(tokio::time::timeout(LOOKUP_TIMEOUT, self.client.call(request))).await;
         match answer.unwrap_or_else(|_| Err(ApiError::timed_out())) {
             Ok(object) => Ok(Some(object)),
             Err(error) if error.is_not_found() => Ok(None),

@@ -22,7 +22,8 @@ use crate::time::{Clock, Tick};
 #[derive(Default)]
 pub(crate) struct NodeIndex {
     /// Only nodes that are in some count, have pods or had some just now are here. Pods without a node are under "".
-    nodes: BTreeMap<NodeName, (NodeState, NodePlan)>,
+    /// Boxed, because a map that is filled in order leaves half of its room empty.
+    nodes: BTreeMap<NodeName, Box<IndexedNode>>,
     /// The nodes whose plan may be out of date.
     dirty: BTreeSet<NodeName>,
     queues: BTreeMap<Queue, BTreeSet<NodeName>>,
@@ -34,6 +35,12 @@ pub(crate) struct NodeIndex {
     totals: Totals,
     /// The hash labels of the pods.
     hashes: Multiset,
+}
+
+#[derive(Default)]
+struct IndexedNode {
+    state: NodeState,
+    plan: NodePlan,
 }
 
 /// The node under which `pod` is indexed. A probe pod counts as no node's, whatever it is pinned to.
@@ -68,19 +75,19 @@ impl NodeIndex {
     }
 
     pub(crate) fn get(&self, node: &str) -> Option<&NodeState> {
-        self.nodes.get(node).map(|(state, _)| state)
+        self.nodes.get(node).map(|node| &node.state)
     }
 
     pub(super) fn step_of(&self, node: &str) -> Option<&QueuedStep> {
-        self.nodes.get(node)?.1.step.as_ref()
+        self.nodes.get(node)?.plan.step.as_ref()
     }
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.nodes.values().flat_map(|(state, _)| &state.pods)
+        self.nodes.values().flat_map(|node| &node.state.pods)
     }
 
     pub(crate) fn states(&self) -> impl Iterator<Item = (&NodeName, &NodeState)> {
-        self.nodes.iter().map(|(name, (state, _))| (name, state))
+        self.nodes.iter().map(|(name, node)| (name, &node.state))
     }
 
     /// The nodes of one of the [`NAMED`] counts, sorted.
@@ -89,17 +96,17 @@ impl NodeIndex {
     }
 
     pub(crate) fn hold_reason(&self, node: &str) -> Option<HoldReason> {
-        self.nodes.get(node)?.1.hold
+        self.nodes.get(node)?.plan.hold
     }
 
     /// The revision by which the node was last planned.
     pub(crate) fn role(&self, node: &str) -> Role {
-        self.nodes.get(node).map(|(_, plan)| plan.role).unwrap_or_default()
+        self.nodes.get(node).map(|node| node.plan.role).unwrap_or_default()
     }
 
     /// Whether the node is known to get pods of this revision.
     pub(crate) fn gets_pods_of(&self, node: &str, role: Role) -> bool {
-        self.nodes.get(node).is_some_and(|(_, plan)| plan.may_create && plan.role == role)
+        self.nodes.get(node).is_some_and(|node| node.plan.may_create && node.plan.role == role)
     }
 
     /// How many plans have been made, which tells whether anything may have changed.
@@ -121,7 +128,7 @@ impl NodeIndex {
     /// A node's state, to change. The node will be planned again.
     pub(crate) fn get_mut(&mut self, node: &NodeName) -> &mut NodeState {
         self.dirty.insert(Arc::clone(node));
-        &mut self.nodes.entry(Arc::clone(node)).or_default().0
+        &mut self.nodes.entry(Arc::clone(node)).or_default().state
     }
 
     /// Has every node planned again.
@@ -130,12 +137,12 @@ impl NodeIndex {
     }
 
     pub(crate) fn reset_all_retries(&mut self, reset: impl Fn(&mut Retries)) {
-        self.nodes.values_mut().for_each(|(state, _)| state.reset_retries(&reset));
+        self.nodes.values_mut().for_each(|node| node.state.reset_retries(&reset));
         self.dirty.extend(self.nodes.keys().cloned());
     }
 
     pub(crate) fn set_marks(&mut self, mark: impl Fn(&NodeName, &NodeState) -> Option<Mark>) {
-        self.nodes.iter_mut().for_each(|(name, (state, _))| state.mark = mark(name, state));
+        self.nodes.iter_mut().for_each(|(name, node)| node.state.mark = mark(name, &node.state));
         self.dirty.extend(self.nodes.keys().cloned());
     }
 
@@ -155,7 +162,7 @@ impl NodeIndex {
         let due = self.wake_ups.iter().take_while(|(at, _)| *at <= clock.now.tick);
         self.dirty.extend(due.map(|(_, node)| Arc::clone(node)));
         while let Some(node) = self.dirty.pop_first() {
-            let (state, plan) = self.nodes.entry(Arc::clone(&node)).or_default();
+            let IndexedNode { state, plan } = &mut **self.nodes.entry(Arc::clone(&node)).or_default();
             state.expire(clock.now.tick);
             self.plans_made += 1;
             let new = plan_node(state, caches.node(&node), desired, plan.unavailable_since, clock.now);
