@@ -24,15 +24,19 @@ pub(crate) fn command() -> Command {
     cargo
 }
 
-/// Builds `berth` as it is shipped: the package alone, as `cargo install` does, without the tasks' and tests' features.
+/// Builds `berth` as it is shipped: the package alone, without the tasks' and tests' features, and with its code in
+/// the order that takes the least memory. `cargo install` leaves that order alone, since not every linker can set it.
 pub(crate) fn build_release() -> anyhow::Result<PathBuf> {
-    build_berth(&["--release", "--package=berth"])
+    let script = format!("-Clink-arg=-T{}", root().join("crates/xtask/src/code_order.ld").display());
+    // These symbols name the types that a generic function is for, so the script can tell whose code it is.
+    let rustc_args = if cfg!(target_os = "linux") { vec!["-Csymbol-mangling-version=v0", &script] } else { Vec::new() };
+    build_berth(&[&["--release", "--package=berth", "--"], &*rustc_args].concat())
 }
 
 /// Builds `berth` with these extra arguments, and returns its path.
 pub(crate) fn build_berth(args: &[&str]) -> anyhow::Result<PathBuf> {
     let mut cargo = command();
-    cargo.args(["build", "--locked", "--bin=berth", "--message-format=json-render-diagnostics"]).args(args);
+    cargo.args(["rustc", "--locked", "--bin=berth", "--message-format=json-render-diagnostics"]).args(args);
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(output.status.success(), "cannot build berth");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();

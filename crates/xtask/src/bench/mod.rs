@@ -11,9 +11,11 @@ mod soak;
 mod usage;
 mod webhook;
 
+use std::fs;
+use std::io::{self, Write};
 use std::num::NonZero;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use berth_testbed::Program;
@@ -100,6 +102,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     }
     let build = || if args.debug { cargo::build_berth(&[]) } else { cargo::build_release() };
     let berth = args.berth.clone().map_or_else(build, Ok)?;
+    let is_peer = matches!(args.benchmark, Some(Benchmark::IdleWebhook(_)));
+    let berth = if is_peer { berth } else { install(&berth).context("cannot copy berth")? };
     let bench = Bench { berth, runs: args.runs.get() };
     let all = args.benchmark.is_none().then(|| COMPARISONS.map(|name| Benchmark::parse_from(["bench", name])));
     let runtime = tokio::runtime::Runtime::new()?;
@@ -111,6 +115,18 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Writes a copy in small pieces, as the peers were when they were unpacked. Linux maps code in the pieces in which
+/// it was written, and the linker's large ones make resident memory vary by megabytes from one build to the next.
+fn install(berth: &Path) -> io::Result<PathBuf> {
+    let (program, folder) = (fs::read(berth)?, cargo::root().join("target/bench"));
+    fs::create_dir_all(&folder)?;
+    let mut copy = tempfile::Builder::new().permissions(fs::metadata(berth)?.permissions()).tempfile_in(&folder)?;
+    program.chunks(8 << 10).try_for_each(|piece| copy.write_all(piece))?;
+    let path = folder.join("berth");
+    copy.persist(&path)?;
+    Ok(path)
 }
 
 impl Benchmark {

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use berth_testbed::{Api, Cluster, DAEMON_SET, Object, POD, eventually, json, pod};
+use berth_testbed::{Api, Cluster, DAEMON_SET, Object, POD, Value, eventually_eq, json, pod};
 
 use super::cost::{self, Costs, Meter};
 use super::{Contender, STOCK, marker};
@@ -66,12 +66,10 @@ async fn ensure_caught_up(api: &Api, contender: Contender) -> anyhow::Result<()>
     let start = Instant::now();
     let set = api.create(marker()).await;
     let orphan = api.create(pod(set.namespace(), "orphan").label("app", set.name())).await;
-    eventually("the orphan is adopted", async || match api.get(POD, &orphan.key()).result().await {
-        Ok(pod) if pod["metadata"]["ownerReferences"].is_null() => Err("it has no owner"),
-        // The controller may have deleted it already, as it has no node.
-        _ => Ok(()),
-    })
-    .await;
+    // Once it has adopted the pod, the controller may delete it, as it has no node.
+    let is_orphan = |pod: Value| pod["metadata"]["ownerReferences"].is_null();
+    eventually_eq("the pod is adopted", false, async || api.find(POD, &orphan.key()).await.is_some_and(is_orphan))
+        .await;
     ensure!(start.elapsed() < LONGEST_LAG, "{contender:?} took {:?} to adopt a pod", start.elapsed());
     _ = api.delete(POD, &orphan.key()).result().await;
     api.delete(DAEMON_SET, &set.key()).await;

@@ -67,6 +67,13 @@ fn marker() -> Value {
     daemon_set("kube-public", "marker").pod_spec(json!({"nodeSelector": {"no-such-label": "true"}}))
 }
 
+/// One that is replaced a tenth at a time.
+fn rolling_daemon_set() -> Value {
+    // With no grace period the kubelets delete nothing, so every deletion that is counted is a controller's.
+    let set = typical_daemon_set("agent").pod_spec(json!({"terminationGracePeriodSeconds": 0}));
+    set.merge(json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}}}}))
+}
+
 /// Both contenders' samples of one quantity.
 #[derive(Default)]
 struct PairedSamples {

@@ -7,7 +7,7 @@ use berth_testbed::{DAEMON_SET, Kubelet, Object, PodHistory, Value, json};
 
 use super::cost::{self, Costs, Meter};
 use super::{Contender, NAMESPACE, PairedSamples, ROLLED_OUT, STOCK};
-use super::{await_status, cluster_of, node_name, one_pod_each, typical_daemon_set};
+use super::{await_status, cluster_of, node_name, one_pod_each, rolling_daemon_set};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, count};
 use crate::bench::usage;
@@ -24,9 +24,7 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
     cluster.start_scheduler();
     let api = cluster.api();
     let _kubelet = Kubelet::start(api);
-    // With no grace period the kubelets delete nothing, so every deletion that is counted is a controller's.
-    let set = typical_daemon_set("agent").pod_spec(json!({"terminationGracePeriodSeconds": 0}));
-    let set = set.merge(json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}}}}));
+    let set = rolling_daemon_set();
     api.create(&set).await;
 
     let (mut costs, mut writes, mut wall) = <([Costs; 2], PairedSamples, PairedSamples)>::default();

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use berth_testbed::{DAEMON_SET, EVENT, Kubelet, Object, ROLLOUT_POLICY, Value, eventually, eventually_eq, json};
 
 use super::cost::{self, Costs, Meter};
-use super::{Contender, NAMESPACE, ROLLED_OUT, await_status, cluster_of, node_name, one_pod_each, typical_daemon_set};
+use super::{Contender, NAMESPACE, ROLLED_OUT, await_status, cluster_of, node_name, one_pod_each, rolling_daemon_set};
 use crate::bench::Bench;
 use crate::bench::figure::{Figure, Samples, count};
 use crate::bench::usage;
@@ -39,9 +39,7 @@ pub(in crate::bench) async fn run(bench: &Bench, &Args { nodes }: &Args) -> anyh
     let crds = bench.berth(["manifests", "crds"]).run().await.success();
     cluster.kubectl(["create", "-f=-"]).stdin(crds).run().await.success();
     eventually("policies are served", async || api.create(policy()).dry_run().result().await).await;
-    // With no grace period the kubelets delete nothing, so every deletion that is counted is the controller's.
-    let set = typical_daemon_set("agent").pod_spec(json!({"terminationGracePeriodSeconds": 0}));
-    let set = set.merge(json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}}}}));
+    let set = rolling_daemon_set();
     api.create(&set).await;
     let stages_begun =
         async || api.list(EVENT, NAMESPACE).await.iter().filter(|it| it["reason"] == "StageStarted").count();
