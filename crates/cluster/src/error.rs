@@ -101,6 +101,31 @@ impl ApiError {
         self.kind() == ErrorKind::Conflict
     }
 
+    /// Whether validation found a pod malformed.
+    pub fn is_invalid_pod(&self) -> bool {
+        matches!(self, Self::Status(status) if status.code == 422 && status.message.starts_with("Pod \""))
+    }
+
+    /// Whether a pod was refused for lack of a service account or priority class of this name.
+    pub fn is_for_lack_of(&self, name: &str) -> bool {
+        self.says(&format!("serviceaccount \"{name}\" not found"))
+            || self.says(&format!("no PriorityClass with name {name} "))
+    }
+
+    /// Whether it names one of Berth's own hooks or admission policies.
+    pub fn names_berth(&self) -> bool {
+        self.says(".berth.dev")
+    }
+
+    /// Whether one of Berth's own hooks could not be called.
+    pub fn is_berth_unavailable(&self) -> bool {
+        self.kind() == ErrorKind::Refused(Refusal::WebhookUnavailable) && self.says(".berth.dev\"")
+    }
+
+    fn says(&self, text: &str) -> bool {
+        matches!(self, Self::Status(status) if status.message.contains(text))
+    }
+
     /// Whether the same call may well work later. That includes a 403, since an API server forbids
     /// everything while it starts.
     pub fn is_retryable(&self) -> bool {

@@ -45,7 +45,7 @@ pub use plan::{Change, Plan, PlanOptions, WorkloadPlan, plan};
 pub use pools::PoolMatch;
 pub use read::{Files, KustomizeError, Reader};
 pub use setup::{Assumptions, Builtins, Controller, Enforcement, Given};
-pub use stuck::{StuckCause, StuckPod};
+pub use stuck::{StuckCause, StuckPod, without_preemption};
 
 /// The `apiVersion` of every report.
 pub const API_VERSION: &str = "berth.dev/v1alpha1";

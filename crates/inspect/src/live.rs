@@ -106,16 +106,12 @@ pub(crate) fn inconclusive(
         Refusal::DryRunUnsupported => return Some("have that webhook declare its sideEffects"),
         Refusal::Denied => {}
     }
-    let message = error.to_string();
-    let is_missing = |name: &String| {
-        message.contains(&format!("serviceaccount \"{name}\" not found"))
-            || message.contains(&format!("no PriorityClass with name {name} "))
-    };
-    let is_invalid = matches!(error, ApiError::Status(status) if status.code == 422 && message.starts_with("Pod \""));
-    if (workload.path.is_some() && is_invalid) || (workload.has_placeholder() && modelled.refusals.is_empty()) {
+    if (workload.path.is_some() && error.is_invalid_pod())
+        || (workload.has_placeholder() && modelled.refusals.is_empty())
+    {
         return Some("correct the template, unless its controller completes it");
     }
-    if model.inventory.prerequisites.iter().any(is_missing) {
+    if model.inventory.prerequisites.iter().any(|name| error.is_for_lack_of(name)) {
         return Some("apply the ServiceAccount or PriorityClass in the files first");
     }
     // An older webhook judges the caller, and waives the daemon tolerations only for a DaemonSet controller.
@@ -123,8 +119,8 @@ pub(crate) fn inconclusive(
     as_caller.from_daemon_set_controller = false;
     let as_caller = model.admit_pod(&model.scope(&workload.meta.namespace), as_caller, &workload.needs);
     let is_about_identity = modelled.refusals.is_empty()
-        && message.contains(".berth.dev")
-        && as_caller.refusals.iter().any(|reason| message.contains(&reason.message));
+        && error.names_berth()
+        && as_caller.refusals.iter().any(|reason| error.to_string().contains(&reason.message));
     is_about_identity.then_some("only a DaemonSet controller may give a pod the daemon tolerations here")
 }
 

@@ -47,9 +47,7 @@ impl StuckPod {
         } else if let Some(failure) = pod.container_failure().filter(|_| pod.is_live()) {
             (StuckCause::ContainerFailing, failure)
         } else if let Some(message) = unschedulable {
-            // What follows is about preemption, and mostly longer than the reason.
-            let reason =
-                message.split_once(" preemption: ").map_or(message, |(reason, _)| reason.trim_end_matches(','));
+            let reason = without_preemption(message);
             let code = if is_overdue { StuckCause::Overdue } else { StuckCause::Unschedulable };
             (code, format!("it cannot be scheduled: {reason}"))
         } else if is_overdue {
@@ -60,4 +58,9 @@ impl StuckPod {
         };
         Some(Self { code, name: pod.meta.name.clone(), node: pod.node().map(str::to_owned), message })
     }
+}
+
+/// The scheduler's message, without the part about preemption, which is mostly longer than the reason.
+pub fn without_preemption(message: &str) -> &str {
+    message.split_once(" preemption: ").map_or(message, |(reason, _)| reason.trim_end_matches(','))
 }

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::decode::nullable;
 use crate::{Node, Operator, Requirement};
 
+/// The field of `nodeAffinity` that holds a [`NodeAffinity`].
+pub(crate) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
 const NAME_FIELD: &str = "metadata.name";
 
 /// A `NodeSelectorTerm`. An empty term matches no node.

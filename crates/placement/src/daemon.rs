@@ -3,8 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::affinity::REQUIRED;
 use crate::{Effect, Labels, NodeAffinity, Placement, Toleration};
 
+/// The label that ties a pod to a revision.
+pub const HASH_LABEL: &str = "controller-revision-hash";
 /// The DaemonSet that earlier releases of Berth's controller kept, to find out whether another one runs.
 pub const CANARY: &str = "berth-canary";
 /// The user that the stock DaemonSet controller creates pods as.
@@ -37,8 +40,6 @@ pub fn tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
 }
 
 type Fields = Map<String, Value>;
-
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// A template's pod spec with the daemon tolerations added.
 ///
@@ -80,7 +81,11 @@ impl DaemonSpec {
         }
         spec.insert("tolerations".into(), raw.into());
 
-        let gates = Option::deserialize(spec.remove("schedulingGates").unwrap_or_default())?.unwrap_or_default();
+        let gates = match spec.remove("schedulingGates").unwrap_or_default() {
+            Value::Array(gates) => gates,
+            Value::Null => Vec::new(),
+            _ => return Err(serde::de::Error::custom("schedulingGates must be a list")),
+        };
         spec.retain(|name, _| name != "affinity" && name != "nodeSelector");
         let (pod_affinities, preferences) =
             (without(affinity, "nodeAffinity"), without(&affinity["nodeAffinity"], REQUIRED));
@@ -191,6 +196,12 @@ mod tests {
                 "preferredDuringSchedulingIgnoredDuringExecution": [],
                 "requiredDuringSchedulingIgnoredDuringExecution": NodeAffinity::pin("ash")}})
         );
+    }
+
+    #[test]
+    fn an_object_in_place_of_the_gates_is_an_error() {
+        let error = DaemonSpec::new(&json!({"schedulingGates": {"name": "a"}})).unwrap_err();
+        assert_eq!(error.to_string(), "schedulingGates must be a list");
     }
 
     #[test]

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_cluster::{Meta, ObjectKey};
-
-/// The label that ties a pod to a revision.
-pub(crate) const HASH_LABEL: &str = "controller-revision-hash";
+pub(crate) use berth_placement::daemon::HASH_LABEL;
 
 pub(crate) type NodeName = Arc<str>;
 
@@ -55,6 +53,11 @@ pub(crate) enum ControllerRef {
 }
 
 impl ControllerRef {
+    /// Whether a DaemonSet has the object, or may adopt it.
+    pub(crate) fn may_be_daemon_set(&self) -> bool {
+        *self != Self::Other
+    }
+
     pub(crate) fn of(meta: &Meta) -> Self {
         match meta.controller() {
             None => Self::None,

@@ -88,9 +88,8 @@ impl Cached for Pod {
         self.key.clone()
     }
 
-    /// Pods without a controller are kept because a DaemonSet may adopt them.
     fn is_relevant(&self) -> bool {
-        self.controller != ControllerRef::Other
+        self.controller.may_be_daemon_set()
     }
 
     /// A deletion is never undone, though a lagging watch may not show it yet.

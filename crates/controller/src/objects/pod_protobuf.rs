@@ -2,14 +2,14 @@
 
 use berth_cluster::protobuf::placement::{AffinityMessage, TolerationMessage};
 use berth_cluster::protobuf::{FromProtobuf, MapEntry, ObjectMeta, Time, borrowed_text, labels, optional_text, text};
-use berth_cluster::{Meta, Object, Owner};
+use berth_cluster::{Meta, Object};
 use bytes::Bytes;
 use prost::{DecodeError, Message};
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error, StrDeserializer};
 
-use super::Pod;
 use super::pod_fields::{ContainerState, ContainerStatus, PodCondition, PodSpec, PodStatus, SchedulingGate, Waiting};
+use super::{ControllerRef, Pod};
 
 /// The spec and status stay encoded until the metadata shows that they are needed.
 #[derive(Message)]
@@ -94,7 +94,7 @@ impl FromProtobuf for Pod {
     }
 
     fn decode_for_cache(object: Bytes) -> Result<Self, DecodeError> {
-        decode_pod(object, |meta| meta.controller().is_none_or(Owner::is_daemon_set))
+        decode_pod(object, |meta| ControllerRef::of(meta).may_be_daemon_set())
     }
 }
 

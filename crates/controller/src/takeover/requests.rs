@@ -124,7 +124,7 @@ fn request(Task { set, action, .. }: &Task) -> Request {
 fn new_pod(wanted: &PodRequest) -> NewPod<'_> {
     let mut pod = wanted.template.pods.pod(wanted.node.as_deref(), wanted.hostname.as_deref());
     let (meta, gates) = (&mut pod.metadata, &mut pod.spec.scheduling_gates);
-    // A template that was copied from one of our pods has what would mislead us.
+    // A template that was copied from one of our pods has our label, annotation and gates, which would mislead us.
     meta.labels.remove(GENERATION_LABEL);
     meta.annotations.remove(NODE_ANNOTATION);
     gates.retain(|own| Gate::ALL.iter().all(|gate| own["name"] != gate.name()));

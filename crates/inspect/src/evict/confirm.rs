@@ -1,6 +1,7 @@
 //! Asks the API server, by dry runs, whether a pod is outside the rules and what its successor would be.
 
 use berth_cluster::{ApiError, ErrorKind, Query, Refusal, Resource, dry_run};
+use berth_placement::daemon::HASH_LABEL;
 use berth_placement::installation::REQUESTER_ANNOTATION;
 use berth_placement::policy::Mode;
 use berth_placement::{Adjustment, Exclusion, Fit, Node, NodeAffinity, Placement, Taint, Toleration, daemon};
@@ -14,8 +15,6 @@ use crate::read::{ExistingPod, Reader, Workload};
 use crate::requester::Ownership;
 use crate::violations::violations_of;
 use crate::{Code, Kind, Note, Target, live};
-
-const HASH_LABEL: &str = "controller-revision-hash";
 
 /// What to do with one pod.
 pub(super) enum Decision {

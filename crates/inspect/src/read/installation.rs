@@ -204,14 +204,11 @@ impl Reader<'_> {
         let mut pod = plain_pod();
         pod["metadata"]["annotations"] = json!({QUERY_ANNOTATION: "rules"});
         let Err(error) = dry_run::admit(self.client, namespace, &pod).await else { return QueryResult::PassedBy };
-        let message = error.to_string();
-        if let Some(reply) = NamespaceRules::from_reply(&message) {
+        if let Some(reply) = NamespaceRules::from_reply(&error.to_string()) {
             return QueryResult::Reply(reply.map(Box::new));
         }
         match error.kind() {
-            ErrorKind::Refused(Refusal::WebhookUnavailable) if message.contains(".berth.dev\"") => {
-                QueryResult::Unreachable(error)
-            }
+            _ if error.is_berth_unavailable() => QueryResult::Unreachable(error),
             // Quotas come after every webhook.
             ErrorKind::Refused(Refusal::QuotaExceeded | Refusal::QuotaTooSmall | Refusal::QuotaUncounted) => {
                 QueryResult::PassedBy

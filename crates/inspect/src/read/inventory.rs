@@ -355,6 +355,6 @@ impl Inventory {
 
 /// The API server gives every namespace a label with its name, and selectors rely on it.
 fn namespace(name: &str, mut labels: Labels, annotations: &Labels) -> Namespace {
-    labels.insert("kubernetes.io/metadata.name", name);
+    labels.insert(berth_placement::admission::NAME_LABEL, name);
     Namespace::new(name.to_owned(), labels, annotations)
 }

@@ -39,7 +39,7 @@ pub use annotation::{AnnotationError, AnnotationKey, SELECTOR_ANNOTATION, Subjec
 pub use config::{ClusterConfig, SelectorConfig, TolerationConfig};
 pub use create::NamedNode;
 pub use limits::MAX_LIST_LENGTH;
-pub use namespace::Namespace;
+pub use namespace::{NAME_LABEL, Namespace};
 pub use patch::PatchOperation;
 pub use pod::Pod;
 pub(crate) use reason::ShortList;

@@ -7,6 +7,9 @@ use super::{
 use crate::policy::Policy;
 use crate::{Labels, Toleration};
 
+/// The API server sets this label to a namespace's name, so nobody who edits the namespace can change it.
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
 /// What admission needs to know of a namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Namespace {

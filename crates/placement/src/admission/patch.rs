@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use super::Pod;
 use super::pod::AffinityParent;
-use crate::policy::REQUESTER_ANNOTATION;
+use crate::affinity::REQUIRED;
+use crate::policy::{REQUESTER_ANNOTATION, Requester};
 use crate::{Labels, NodeAffinity, Toleration};
 
 const NODE_AFFINITY: &str = "/spec/affinity/nodeAffinity";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// One step of an RFC 6902 patch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -34,6 +34,18 @@ impl Pod {
         patch.affinity(self, mutated);
         patch.requester_record(self, mutated.requester_record.as_deref());
         patch.0
+    }
+
+    /// A copy of only what [`Self::patch_to`] compares.
+    pub fn before_mutation(&self) -> Self {
+        Self {
+            placement: self.placement.clone(),
+            preferences: self.preferences.clone(),
+            requester_record: self.requester_record.clone(),
+            requester: Requester::default(),
+            labels: Labels::new(),
+            ..*self
+        }
     }
 }
 

@@ -231,6 +231,11 @@ fn a_template_that_contradicts_the_rules_is_foreseen() {
             &blue,
             Some("node affinity pool notin (blue), which PlacementPolicy p1 adds"),
         ),
+        (
+            json!([{"nodes": among("disk", &["fast"])}, red, {"nodes": among("zone", &["a"])}]),
+            &blue,
+            Some("node affinity pool in (red), which PlacementPolicy p1 adds"),
+        ),
     ] {
         let verdict = Fixture::new(&policies).rules().foresee(&Pod::deserialize(spec).unwrap());
         let expected = expected.map(|added| format!("no node can meet both the template's node affinity and {added}"));

@@ -359,6 +359,18 @@ proptest! {
     }
 
     #[test]
+    fn what_the_webhook_leaves_out_changes_no_verdict_and_no_patch(fixture in fixture(), object in pod()) {
+        let (rules, original) = (fixture.rules(), fixture.pod(&object));
+        let (mut whole, mut slim) = (original.clone(), original.clone());
+        if !rules.excepts_any_group() {
+            slim.requester.groups.clear();
+        }
+        let [expected, verdict] = [&mut whole, &mut slim].map(|pod| rules.admit(pod, NamedNode::Unchecked));
+        prop_assert_eq!(verdict, expected);
+        prop_assert_eq!(original.before_mutation().patch_to(&slim), original.patch_to(&whole));
+    }
+
+    #[test]
     fn a_policy_in_warn_mode_changes_and_refuses_nothing(fixture in fixture(), object in pod()) {
         let enforced = fixture.clone().with_policies(fixture.enforced().cloned());
         let [with, without] = [&fixture, &enforced].map(|fixture| {

@@ -19,6 +19,11 @@ impl<'a> Rules<'a> {
         policies.iter().filter(applies)
     }
 
+    /// Whether a requester's groups can make any difference.
+    pub fn excepts_any_group(&self) -> bool {
+        self.reservations.excepts_any_group() || self.policies.iter().any(|policy| policy.excepts_any_group())
+    }
+
     /// The record that `pod` is due: its user, and those of its groups that an enforced exception names.
     pub(super) fn requester_record(&self, pod: &Pod) -> Option<String> {
         let enforced = self.policies.iter().filter(|policy| policy.spec.mode == Mode::Enforce);

@@ -71,7 +71,7 @@ pub fn objects(settings: WebhookSettings, exempt: &[String], version: ApiVersion
     });
     // `kubectl apply` deletes nothing, so a return to warning must turn the mutating policy off.
     let operator = if fails_closed { "Exists" } else { "DoesNotExist" };
-    let namespaces = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": operator}]});
+    let namespaces = json!({"matchExpressions": [{"key": crate::admission::NAME_LABEL, "operator": operator}]});
     let written = ["pods", "namespaces", "namespaces/status", "namespaces/finalize"];
     let validating = json!({
         "matchConstraints": constraints(json!([rule(&["CREATE", "UPDATE"], &written)])),

@@ -19,8 +19,8 @@ pub(super) fn all(WebhookSettings { settings, enforcement, .. }: &WebhookSetting
     // Every daemon pod has this one, and few others do.
     let unschedulable = literal("node.kubernetes.io/unschedulable");
     let mut refusals = vec![
-        unread(Subject::NodeSelector, "variables.isNewPod || size(variables.selected) > 0", settings),
-        unread(Subject::DefaultTolerations, "variables.isNewPod", settings),
+        unreadable_annotation(Subject::NodeSelector, "variables.isNewPod || size(variables.selected) > 0", settings),
+        unreadable_annotation(Subject::DefaultTolerations, "variables.isNewPod", settings),
         (
             "size(variables.conflicts) > 0".into(),
             format!(
@@ -43,9 +43,13 @@ pub(super) fn all(WebhookSettings { settings, enforcement, .. }: &WebhookSetting
                 "variables.isPod && size(variables.own) > {MOST_TOLERATIONS} && \
                  (size(variables.whitelist) > 0 || variables.isNewPod && size(variables.defaults) > 0)"
             ),
-            past(&Limit::Tolerations),
+            limit_message(&Limit::Tolerations),
         ),
-        unread(Subject::TolerationWhitelist, &format!("{is_new_and_lenient} || size(variables.judged) > 0"), settings),
+        unreadable_annotation(
+            Subject::TolerationWhitelist,
+            &format!("{is_new_and_lenient} || size(variables.judged) > 0"),
+            settings,
+        ),
         (
             "size(variables.unlisted) > 0".into(),
             format!(
@@ -86,7 +90,7 @@ fn validation((condition, message): Refusal) -> Value {
     json!({"expression": format!("!({condition})"), "messageExpression": message, "reason": "Forbidden"})
 }
 
-fn past(limit: &Limit) -> String {
+fn limit_message(limit: &Limit) -> String {
     literal(format!("{limit}; {}", limit.fix()))
 }
 
@@ -96,7 +100,7 @@ fn source(subject: Subject) -> String {
 }
 
 /// An annotation outside the syntax refuses the write that sets it, and every pod for which `is_needed` holds.
-fn unread(subject: Subject, is_needed: &str, settings: &Settings) -> Refusal {
+fn unreadable_annotation(subject: Subject, is_needed: &str, settings: &Settings) -> Refusal {
     let is_written = format!(
         "oldObject == null || {}.exists(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])",
         keys_of(subject, settings)
@@ -121,5 +125,5 @@ fn named_node() -> Refusal {
         (size(variables.selector) > 0 || size(variables.whitelist) > 0) && \
         !(object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue() && \
         request.userInfo.username == 'system:node:' + object.spec.nodeName)";
-    (condition.into(), past(&Limit::NodeName))
+    (condition.into(), limit_message(&Limit::NodeName))
 }

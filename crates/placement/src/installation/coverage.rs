@@ -4,12 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::admission::Namespace;
+use crate::admission::{NAME_LABEL, Namespace};
 use crate::decode::nullable;
 use crate::{LabelSelector, Labels, Operator, Requirement};
-
-/// The API server sets this label itself, so nobody who edits a namespace can change it.
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// What the API server sends to Berth's webhook.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -73,6 +73,10 @@ impl Policy {
         self.exception_end(requester, namespace).is_some_and(|end| now < end)
     }
 
+    pub(crate) fn excepts_any_group(&self) -> bool {
+        self.spec.exceptions.iter().any(|exception| !exception.groups.is_empty())
+    }
+
     /// When the last exception that names `requester` ends or has ended, if one does.
     pub fn exception_end(&self, requester: &Requester, namespace: &str) -> Option<Timestamp> {
         self.spec.exceptions.iter().filter(|exception| exception.names(requester, namespace)).map(Exception::end).max()

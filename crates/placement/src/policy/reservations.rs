@@ -25,6 +25,8 @@ pub struct Reservations {
     /// The same for groups.
     excepted_groups: BTreeMap<String, Timestamp>,
     has_warnings: bool,
+    /// Policies that only warn count too.
+    excepts_any_group: bool,
 }
 
 impl Reservations {
@@ -34,6 +36,7 @@ impl Reservations {
         excepted_users: BTreeMap::new(),
         excepted_groups: BTreeMap::new(),
         has_warnings: false,
+        excepts_any_group: false,
     };
 
     /// What `policies` reserve. `members` pairs each namespace with each policy that matches it, and
@@ -46,6 +49,7 @@ impl Reservations {
         for policy in policies.into_iter().filter(|policy| policy.reserves()) {
             policy.listed_reservations().for_each(|pair| all.reserve(pair, policy));
             all.has_warnings |= policy.spec.mode == Mode::Warn;
+            all.excepts_any_group |= policy.excepts_any_group();
             for exception in policy.spec.exceptions.iter().filter(|_| policy.spec.mode == Mode::Enforce) {
                 extend_until(&mut all.excepted_users, &exception.users, exception.end());
                 extend_until(&mut all.excepted_groups, &exception.groups, exception.end());
@@ -113,6 +117,10 @@ impl Reservations {
 
     pub(crate) fn excepts_group(&self, group: &str, now: Timestamp) -> bool {
         self.excepted_groups.get(group).is_some_and(|&end| now < end)
+    }
+
+    pub(crate) fn excepts_any_group(&self) -> bool {
+        self.excepts_any_group
     }
 
     /// The nodes that the policies that `binds` picks close to `namespace`, which is a member of `own`.

@@ -2,7 +2,7 @@
 
 use berth_cluster::{Request, Resource};
 use berth_placement::Owner;
-use berth_placement::admission::{NamedNode, Pod, Problem, Verdict, Warning};
+use berth_placement::admission::{NamedNode, Pod, Problem, Rules, Verdict, Warning};
 use berth_placement::daemon::{CONTROLLER_MANAGER_USER, STOCK_CONTROLLER_USER};
 use berth_placement::policy::{Mode, Requester};
 use jiff::Timestamp;
@@ -19,11 +19,12 @@ impl Admitter {
     pub(super) async fn mutate_pod(&self, review: &PodReview<'_>, object: PodObject) -> Result<Decision, Failure> {
         let snapshot = self.snapshot(&review.namespace).await?;
         let (is_daemon_pod, workload) = (object.has_daemon_set_owner(), Some(workload_of(&object)));
-        let original = self.pod(review, object);
-        let mut mutated = original.clone();
-        let verdict = snapshot.rules().mutate(&mut mutated);
-        let hint = self.hint(review, &original, is_daemon_pod, &verdict);
-        Ok(Decision { patch: original.patch_to(&mutated), hint, workload, ..verdict.into() })
+        let rules = snapshot.rules();
+        let mut pod = self.new_pod(review, object, &rules);
+        let original = pod.before_mutation();
+        let verdict = rules.mutate(&mut pod);
+        let hint = self.hint(review, &pod, is_daemon_pod, &verdict);
+        Ok(Decision { patch: original.patch_to(&pod), hint, workload, ..verdict.into() })
     }
 
     pub(super) async fn validate_pod(&self, review: &PodReview<'_>, object: PodObject) -> Result<Decision, Failure> {
@@ -31,7 +32,7 @@ impl Admitter {
         let rules = snapshot.rules();
         let is_mirror = object.is_mirror_from(&review.user_info);
         let (is_daemon_pod, workload) = (object.has_daemon_set_owner(), Some(workload_of(&object)));
-        let mut pod = self.pod(review, object);
+        let mut pod = self.new_pod(review, object, &rules);
         let lookup = match &pod.placement.node_name {
             Some(name) if !is_mirror && rules.restricts_nodes() => Some(self.cache.node(name).await?),
             _ => None,
@@ -56,7 +57,8 @@ impl Admitter {
             return Ok(Decision::default());
         }
         let workload = Some(workload_of(&new));
-        let (old, new) = (self.pod(review, old), self.pod(review, new));
+        let groups = review.user_info.group_names();
+        let (old, new) = (self.pod(review, old, groups.clone()), self.pod(review, new, groups));
         if old.placement == new.placement && old.requester_record == new.requester_record {
             return Ok(Decision::default());
         }
@@ -94,7 +96,12 @@ impl Admitter {
             .or_else(|| verdict.refusals.iter().flat_map(|it| it.source.policies()).find_map(expired))
     }
 
-    fn pod(&self, review: &PodReview<'_>, mut object: PodObject) -> Pod {
+    /// Few rules name a group, so most reviews are spared the decoding of the requester's.
+    fn new_pod(&self, review: &PodReview<'_>, object: PodObject, rules: &Rules<'_>) -> Pod {
+        self.pod(review, object, if rules.excepts_any_group() { review.user_info.group_names() } else { Vec::new() })
+    }
+
+    fn pod(&self, review: &PodReview<'_>, mut object: PodObject, groups: Vec<String>) -> Pod {
         if self.options.server_minor >= Some(IGNORES_EMPTY_RESOURCES) {
             object.spec.ignore_empty_resources();
         }
@@ -105,11 +112,7 @@ impl Admitter {
         // Companion mode probes a DaemonSet before it is stored, when it cannot be an owner yet.
         let probed = || object.name().rsplit_once('-').filter(|_| review.dry_run && object.owners().is_empty());
         let daemon_set = object.daemon_set().or_else(|| Some(probed()?.0)).filter(|_| from_controller);
-        let requester = Requester {
-            user: name.to_owned(),
-            groups: review.user_info.group_names(),
-            daemon_set: daemon_set.map(str::to_owned),
-        };
+        let requester = Requester { user: name.to_owned(), groups, daemon_set: daemon_set.map(str::to_owned) };
         let mut pod = object.into_pod();
         (pod.from_daemon_set_controller, pod.requester) = (from_controller, requester);
         pod

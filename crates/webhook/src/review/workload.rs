@@ -62,8 +62,11 @@ pub(crate) struct WorkloadName {
 
 impl WorkloadName {
     pub(crate) fn new(pod: &str, controller: Option<&Owner>, labels: &Labels) -> Self {
-        let short = |text: &str| text.chars().take(LONGEST_NAME).collect();
-        Self { controller: controller.map(|owner| short(&lasting_name(owner, labels))), pod: short(pod) }
+        let short = |mut text: String| {
+            text.truncate(text.floor_char_boundary(LONGEST_NAME));
+            text
+        };
+        Self { controller: controller.map(|owner| short(lasting_name(owner, labels))), pod: short(pod.to_owned()) }
     }
 }
 
@@ -75,7 +78,7 @@ fn lasting_name(Owner { kind, name, .. }: &Owner, labels: &Labels) -> String {
             format!("Deployment/{parent}")
         }
         ("Job", Some((parent, time))) if is_minute(time) => format!("CronJob/{parent}"),
-        _ => format!("{kind}/{name}"),
+        _ => [kind, "/", name].concat(),
     }
 }
 

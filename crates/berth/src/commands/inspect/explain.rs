@@ -203,9 +203,7 @@ fn pending(pods: &[Pending], room: usize, screen: &mut Screen) {
         screen
             .line([styled(RED, "Pending: "), plain(format_args!("{name}{meant_for}{}", excluded.unwrap_or_default()))]);
         let message = scheduler_message.as_deref().unwrap_or("nothing yet");
-        // What follows is about preemption, and mostly longer than the reason.
-        let cut = message.split_once(" preemption: ").filter(|_| !screen.wide);
-        let reason = cut.map_or(message, |(reason, _)| reason.trim_end_matches(','));
+        let reason = if screen.wide { message } else { berth_inspect::without_preemption(message) };
         screen.line([plain(format_args!("  the scheduler says: {reason}"))]);
     }
     if !rest.is_empty() {
