@@ -42,22 +42,23 @@ async fn a_wave_of_creates_goes_on_over_new_connections() {
     const NODES: usize = 150;
     let (fixture, port) = (without_plugins().await, Port::reserve());
     let (api, relay) = (fixture.api(), Arc::new(Relay::start_as(&fixture.cluster, &fixture.user).await));
-    let names: Vec<_> = (2..NODES).map(|number| format!("node-{number}")).chain(BOTH.map(Into::into)).collect();
-    api.create_all(names[..NODES - 2].iter().map(|name| node(name))).await;
+    let added = (BOTH.len()..NODES).map(|number| format!("node-{number:03}"));
+    let names: Vec<_> = BOTH.map(String::from).into_iter().chain(added).collect();
+    api.create_all(names[BOTH.len()..].iter().map(|name| node(name))).await;
+    let ds = fixture.daemon_set("orchard").await;
     // By then the slow start allows dozens of creates at once.
     let (faulty, mut creates) = (Arc::clone(&relay), 0);
-    let hook = Webhook::validating("silence").namespace("default").start(api, move |review| {
+    let hook = Webhook::validating("silence").namespace("orchard").start(api, move |review| {
         creates += usize::from(!review.dry_run);
-        if creates == NODES / 2 {
+        if !review.dry_run && creates == NODES / 2 {
             faulty.silence_connections();
         }
         Verdict::Allow
     });
     let _hook = hook.await;
     let berth = started(controller("takeover", &relay, &port).arg("--kube-api-qps=0")).await;
-    let ds = fixture.daemon_set("default").await;
     ds.create().await;
-    ds.settles_on(&names.iter().map(String::as_str).collect::<Vec<_>>()).await;
+    ds.settles_on(&names).await;
     assert!(berth.log().contains("has gone silent"));
     assert_eq!(ds.created().await, NODES);
     ds.assert_never_two_on_a_node().await;
