@@ -30,13 +30,18 @@ pub(crate) fn build_release() -> anyhow::Result<PathBuf> {
     let script = format!("-Clink-arg=-T{}", root().join("crates/xtask/src/code_order.ld").display());
     // These symbols name the types that a generic function is for, so the script can tell whose code it is.
     let rustc_args = if cfg!(target_os = "linux") { vec!["-Csymbol-mangling-version=v0", &script] } else { Vec::new() };
-    build_berth(&[&["--release", "--package=berth", "--"], &*rustc_args].concat())
+    build("rustc", &[&["--release", "--package=berth", "--"], &*rustc_args].concat())
 }
 
-/// Builds `berth` with these extra arguments, and returns its path.
-pub(crate) fn build_berth(args: &[&str]) -> anyhow::Result<PathBuf> {
+/// Builds `berth` as the tests do.
+pub(crate) fn build_debug() -> anyhow::Result<PathBuf> {
+    build("build", &[])
+}
+
+/// Returns the program's path.
+fn build(subcommand: &str, args: &[&str]) -> anyhow::Result<PathBuf> {
     let mut cargo = command();
-    cargo.args(["rustc", "--locked", "--bin=berth", "--message-format=json-render-diagnostics"]).args(args);
+    cargo.args([subcommand, "--locked", "--bin=berth", "--message-format=json-render-diagnostics"]).args(args);
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
     ensure!(output.status.success(), "cannot build berth");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();

@@ -100,7 +100,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         cargo.args(["run", "--release", "--locked", "--bin=xtask", "--"]).args(std::env::args_os().skip(1));
         return Err(cargo.current_dir(std::env::current_dir()?).exec()).context("cannot run cargo");
     }
-    let build = || if args.debug { cargo::build_berth(&[]) } else { cargo::build_release() };
+    let build = || if args.debug { cargo::build_debug() } else { cargo::build_release() };
     let berth = args.berth.clone().map_or_else(build, Ok)?;
     let is_peer = matches!(args.benchmark, Some(Benchmark::IdleWebhook(_)));
     let berth = if is_peer { berth } else { install(&berth).context("cannot copy berth")? };

@@ -27,7 +27,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
         binary.fetch(release)?;
     }
     let kubectl = args.keep.then(|| Binary::Kubectl.fetch(release)).transpose()?;
-    let executable = cargo::build_berth(&[])?;
+    let executable = cargo::build_debug()?;
     let stock = |cluster: &Cluster| cluster.controller_manager(["daemonset"]);
     let berth = |cluster: &Cluster| {
         let controller = Program::new(&executable).args(["controller", "--mode", "takeover", "--leader-elect=false"]);

@@ -61,7 +61,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
     for binary in Binary::ALL.into_iter().chain([Binary::Kubelet, Binary::Kubeadm]) {
         binary.fetch(release)?;
     }
-    let berth = args.berth.clone().map_or_else(|| cargo::build_berth(&[]), Ok)?;
+    let berth = args.berth.clone().map_or_else(cargo::build_debug, Ok)?;
     let berth = berth.canonicalize().with_context(|| format!("cannot read {}", berth.display()))?;
     for needed in [&berth, &std::env::current_exe()?, cargo::root(), &Binary::Kubelet.fetch(release)?] {
         if let Some(tree) = COVERED.into_iter().find(|tree| needed.starts_with(tree)) {
