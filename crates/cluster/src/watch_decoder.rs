@@ -108,7 +108,7 @@ fn from_json<T: DeserializeOwned>(line: &[u8], with_uid: bool) -> Result<Decoded
 
 fn from_protobuf<T>(frame: Bytes, decode: protobuf::Decoder<T>, with_uid: bool) -> Result<Decoded<T>, ApiError> {
     let WatchEvent { kind, object: envelope } = WatchEvent::decode(frame)?;
-    let kind = Kind::deserialize(StrDeserializer::<serde_json::Error>::new(&String::from_utf8_lossy(&kind)))?;
+    let kind = Kind::deserialize(StrDeserializer::<serde_json::Error>::new(&protobuf::borrowed_text(&kind)))?;
     let object = protobuf::unwrap(&envelope.raw)?;
     match kind {
         Kind::Error => Err(ApiError::Status(Status::from_protobuf(object)?)),

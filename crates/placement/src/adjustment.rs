@@ -111,7 +111,8 @@ fn requirements(affinity: Option<&NodeAffinity>) -> BTreeSet<&Requirement> {
 
 /// The tolerations of `own` that none of `kept` covers.
 fn uncovered(own: &[Toleration], kept: &BTreeSet<&Toleration>) -> Vec<Toleration> {
-    if own.iter().all(|own| kept.contains(own)) {
+    let missing: Vec<_> = own.iter().filter(|own| !kept.contains(own)).collect();
+    if missing.is_empty() {
         return Vec::new();
     }
     // A toleration covers another only if its key and its value are each the same or open.
@@ -122,10 +123,9 @@ fn uncovered(own: &[Toleration], kept: &BTreeSet<&Toleration>) -> Vec<Toleration
     }
     let is_covered = |own: &Toleration| {
         let places = [(own.key.as_str(), own.value.as_str()), (&own.key, ""), ("", "")];
-        kept.contains(own)
-            || places.iter().filter_map(|place| by_key_and_value.get(place)).flatten().any(|entry| entry.covers(own))
+        places.iter().filter_map(|place| by_key_and_value.get(place)).flatten().any(|entry| entry.covers(own))
     };
-    own.iter().filter(|own| !is_covered(own)).cloned().collect()
+    missing.into_iter().filter(|own| !is_covered(own)).cloned().collect()
 }
 
 /// A daemon pod after admission. A node must pass the template's selectors and the admitted ones,
